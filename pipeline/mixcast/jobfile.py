@@ -1,0 +1,100 @@
+"""A job file and the flags or keywords that override it -> a source and checked settings."""
+
+import difflib
+import glob
+import tomllib
+from collections.abc import Iterable, Mapping
+from pathlib import Path
+from typing import Any
+
+from pydantic import ValidationError
+
+from mixcast.errors import InputError
+from mixcast.settings import VERBS, Input, Settings
+
+_PATH_KEYS = {"source", "path", "out", "model", "covariates", "aggregates", "mixing", "truth"}
+_READS_A_STORE = {"report", "export", "status"}
+
+
+def resolve(verb: str, source: Any, given: Mapping[str, Any]) -> tuple[Any, Any]:
+    """The data that `verb` works on, and its settings. `source` is data or names a job file."""
+    given = {key: value for key, value in given.items() if value is not None}
+    _refuse_unknown(given, VERBS[verb].model_fields, verb)
+    if not (isinstance(source, str | Path) and str(source).endswith(".toml")):
+        return source, _checked(VERBS[verb], given, {})
+
+    job = _for_verb(verb, _read(Path(source)))
+    if "source" not in job:
+        key = "out" if verb in _READS_A_STORE else "source"
+        raise InputError(f'{source}: there is nothing to read. Add a line {key} = "PATH".')
+    data = job.pop("source")
+    origins = {key: f"{source}: {key}" for key in job if key not in given}
+    if isinstance(data, dict):
+        data = _checked(Input, data, {key: f"{source}: source.{key}" for key in [*data, "path"]})
+        data = data.model_copy(update={key: given[key] for key in given.keys() & {"variable"}})
+    return data, _checked(VERBS[verb], job | given, origins)
+
+
+def flag(key: str) -> str:
+    return "--" + key.replace("_", "-")
+
+
+def _read(path: Path) -> dict[str, Any]:
+    try:
+        job = tomllib.loads(path.read_text(encoding="utf-8-sig"))
+    except OSError as error:
+        raise InputError(f"{path}: {error.strerror}. Check the job file's path.") from None
+    except ValueError as error:
+        raise InputError(f"{path}: this is not UTF-8 TOML: {error}. Mend the file.") from None
+    job = {key.replace("-", "_"): value for key, value in job.items()}
+    known = {"source", *(key for settings in VERBS.values() for key in settings.model_fields)}
+    _refuse_unknown(job, known, str(path))
+    return _anchored(job, path.parent)
+
+
+def _for_verb(verb: str, job: dict[str, Any]) -> dict[str, Any]:
+    """One file describes a whole job, and each verb takes its own part."""
+    if verb == "fit" and "model" in job:
+        job["out"] = job["model"]
+    if verb in _READS_A_STORE:
+        truth, store = job.pop("source", None), job.pop("out", None)
+        job = ({"truth": truth} if truth else {}) | job | ({"source": store} if store else {})
+    return {key: job[key] for key in job.keys() & {"source", *VERBS[verb].model_fields}}
+
+
+def _anchored(value: Any, folder: Path, key: str = "") -> Any:
+    """Make a job's paths relative to its file."""
+    if isinstance(value, dict):
+        return {name: _anchored(item, folder, name) for name, item in value.items()}
+    if isinstance(value, list):
+        return [_anchored(item, folder, key) for item in value]
+    if not isinstance(value, str) or not value or "://" in value:
+        return value
+    if key in _PATH_KEYS or (key == "cluster" and value.endswith(".toml")):
+        is_pattern = key in {"source", "path", "covariates"} and "*" in value
+        return str(Path(glob.escape(str(folder)) if is_pattern else folder, Path(value).expanduser()))
+    return value
+
+
+def _refuse_unknown(keys: Iterable[str], known: Iterable[str], where: str) -> None:
+    known = sorted(known)
+    for key in keys:
+        if key not in known:
+            nearest = difflib.get_close_matches(key, known, n=1)
+            mend = f"Did you mean {nearest[0]!r}?" if nearest else f"Use: {', '.join(known)}."
+            raise InputError(f"{where}: there is no setting {key!r}. {mend}")
+
+
+def _checked(kind: type[Settings], values: dict[str, Any], origins: Mapping[str, str]) -> Any:
+    try:
+        return kind(**values)
+    except ValidationError as error:
+        first = error.errors()[0]
+    key = str(first["loc"][0])
+    where = origins.get(key, flag(key))
+    if first["type"] == "extra_forbidden":
+        _refuse_unknown([str(first["loc"][-1])], Input.model_fields, where)
+    if first["type"] == "missing":
+        raise InputError(f'{where}: there is nothing to read. Add a line path = "PATH".')
+    cause = first["msg"].removeprefix("Value error, ").replace("Input should", "it should")
+    raise InputError(f"{where} cannot be {first['input']!r}: {cause}.")

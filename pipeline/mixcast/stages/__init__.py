@@ -1,0 +1,1 @@
+"""prepare -> project -> infer -> mix -> calibrate: plain functions on NumPy blocks."""

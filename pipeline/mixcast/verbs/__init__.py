@@ -1,0 +1,1 @@
+"""One module for each command: checked settings in, a result out."""
