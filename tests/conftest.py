@@ -23,3 +23,12 @@ def real_data():
     if "MIXCAST_DATA" not in os.environ:
         pytest.skip("MIXCAST_DATA does not name a folder of real data")
     return Path(os.environ["MIXCAST_DATA"])
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_makereport(item, call):
+    """CI installs every service and has the real data, so a skip there hides a fault."""
+    report = yield
+    if report.skipped and os.environ.get("CI") and "MIXCAST_DATA" in os.environ:
+        report.outcome, report.longrepr = "failed", f"skipped in CI: {report.longrepr}"
+    return report
