@@ -1,0 +1,1 @@
+"""Scalar kernels, their algebra and their parameters."""

@@ -1,0 +1,18 @@
+"""Kernels with no parameter of their own."""
+
+from mixgp.arrays import Array
+from mixgp.covariance.kernel import Evaluation, Kernel, Stationary
+
+
+class White(Stationary):
+    """1 between equal inputs, else 0. It is part of the process, so predictions include it."""
+
+    def at_lag(self, lag: Array) -> Evaluation:
+        return (lag == 0).all(-1).astype(float), lambda weights: []
+
+
+class Linear(Kernel):
+    """The dot product: a random plane through the origin."""
+
+    def formula(self, a: Array, b: Array) -> Evaluation:
+        return (a * b).sum(-1), lambda weights: []

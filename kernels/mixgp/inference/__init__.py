@@ -1,0 +1,1 @@
+"""Fitting, and inference where it has no closed form."""

@@ -1,0 +1,97 @@
+"""The interface that every solver meets. No covariance matrix appears in it."""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from mixgp.arrays import Array, root, unit_vectors
+from mixgp.covariance.kernel import Kernel
+from mixgp.multioutput.pairs import join
+
+NOISE_FLOOR = 1e-6
+"""The least noise, as a share of the kernel's variance. Periodic kernels lose accuracy below it."""
+
+
+class Score(NamedTuple):
+    """A log density and its gradients."""
+
+    value: float
+    kernel: list[Array]
+    """In each of the kernel's parameters."""
+    noise: Array
+    """In the noise variance at each input. Where those must be equal, only the sum is defined."""
+    values: Array
+    """In the observed values."""
+
+
+class Solver:
+    """A factorisation of the covariance of y = f(x) + noise, where f has zero mean.
+
+    Values have shape (n,), or (n, B) for B independent draws. A solver defines `solve`,
+    `log_density` and `score`, and overrides whichever other methods it can do faster.
+    """
+
+    def __init__(self, kernel: Kernel, x: Any, noise: Array | float = 0.0) -> None:
+        self.kernel, self.x, self.noise = kernel, x, np.broadcast_to(noise, len(x))
+
+    def solve(self, y: Array) -> Array:
+        """The inverse of the covariance, applied to y."""
+        raise NotImplementedError
+
+    def log_density(self, y: Array) -> float:
+        raise NotImplementedError
+
+    def score(self, y: Array) -> Score:
+        raise NotImplementedError
+
+    def multiply(self, y: Array) -> Array:
+        """The covariance, applied to y."""
+        return self.mean_from(y, self.x) + (self.noise * y.T).T
+
+    def precision(self, positions: Array) -> Array:
+        """The inverse of the covariance, in the given rows and columns."""
+        return self.solve(unit_vectors(len(self.x), positions))[positions]
+
+    def cross(self, targets: Any) -> Array:
+        """(n, h): the covariance of y with f at the targets."""
+        return self.kernel(self.x, targets)
+
+    def mean_from(self, solved: Array, targets: Any) -> Array:
+        parts = [self.cross(targets[part]).T @ solved for part in self._batches(targets)]
+        return np.concatenate(parts)
+
+    def mean(self, y: Array, targets: Any) -> Array:
+        """The posterior mean of f at the targets."""
+        return self.mean_from(self.solve(y), targets)
+
+    def variance(self, targets: Any) -> Array:
+        """The posterior variance of f at the targets."""
+        crosses = (self.cross(targets[part]) for part in self._batches(targets))
+        explained = [np.einsum("nh,nh->h", cross, self.solve(cross)) for cross in crosses]
+        return (self.kernel.diagonal(targets) - np.concatenate(explained)).clip(0)
+
+    def covariance(self, targets: Any) -> Array:
+        """The posterior covariance of f at the targets."""
+        cross = self.cross(targets)
+        return self.kernel(targets) - cross.T @ self.solve(cross)
+
+    def sample(self, y: Array, targets: Any, count: int, rng: np.random.Generator) -> Array:
+        """(h, count): joint posterior draws of f at the targets."""
+        normal = rng.standard_normal((len(targets), count))
+        return self.mean(y, targets)[:, None] + root(self.covariance(targets)) @ normal
+
+    @classmethod
+    def draw(cls, kernel: Kernel, x: Any, count: int, rng: np.random.Generator) -> Array:
+        """(n, count): draws of f from the prior."""
+        return root(kernel(x)) @ rng.standard_normal((len(x), count))
+
+    def corrected_draws(self, y: Array, targets: Any, count: int, rng: Any) -> Array:
+        """`sample` by Matheron's rule, for solvers whose prior draws are cheap."""
+        prior = self.draw(self.kernel, join(self.x, targets), count, rng)
+        here, there = np.split(prior, [len(self.x)])
+        here = here + np.sqrt(self.noise)[:, None] * rng.standard_normal(here.shape)
+        return there + self.mean(y[:, None] - here, targets)
+
+    def _batches(self, targets: Any) -> list[slice]:
+        size = max(1, 2_000_000 // max(len(self.x), 1))
+        return [slice(start, start + size) for start in range(0, max(len(targets), 1), size)]
