@@ -1,0 +1,135 @@
+"""Every kind of source, opened lazily as Datasets. A new format is one entry in `_FORMATS`."""
+
+import glob
+import os
+import re
+import warnings
+from collections.abc import Callable, Sequence
+from pathlib import Path
+from typing import Any
+
+import pandas as pd
+import xarray as xr
+
+from mixcast.errors import InputError, MixcastError
+from mixcast.sources.arrays import NETCDF_LOCK
+from mixcast.sources.checks import Opened, is_time, time_axes
+
+_UNDECODED = {"_FillValue", "missing_value", "scale_factor", "add_offset"}
+_ZARR_MARKS = ("zarr.json", ".zgroup", ".zmetadata", ".zarray")
+
+
+def describe(source: Any) -> str:
+    """A name for messages and records, with no password or signature in it."""
+    if isinstance(source, list | tuple) and source:
+        return describe(source[0]) + (f" and {len(source) - 1} more" if source[1:] else "")
+    if not isinstance(source, str | os.PathLike):
+        return f"the {type(source).__name__}"
+    text = os.fspath(source)
+    return re.sub(r"(?<=://).*@|\?.*", "", text) if "://" in text else text
+
+
+def open_files(source: Any, **table_options: Any) -> list[Opened]:
+    name = describe(source)
+    if isinstance(source, pd.DataFrame | pd.Series):
+        return [Opened(name, _tables().read_frame(source, **table_options))]
+    if isinstance(source, xr.DataArray):
+        source = source.to_dataset(name="value" if source.name is None else str(source.name))
+    if isinstance(source, xr.Dataset):
+        return [Opened(name, _with_time_axis(_decoded(source)))]
+    paths = list(source) if isinstance(source, list | tuple) else [source]
+    if not paths or not all(isinstance(path, str | os.PathLike) for path in paths):
+        raise InputError(
+            f"Cannot read {name}. Give a path, a glob or a URL, a list of those, "
+            "an xarray DataArray or Dataset, or a pandas DataFrame."
+        )
+    paths = [os.fspath(path) for path in paths]
+    if not paths[0].endswith((".nc", ".zarr")) and all(map(_tables().is_table, paths)):
+        return [Opened(name, _tables().read_tables(paths, **table_options))]
+    return [_open_path(match) for path in paths for match in _expand(path)]
+
+
+def _tables() -> Any:
+    import mixcast.sources.tables
+
+    return mixcast.sources.tables
+
+
+def _expand(path: str) -> list[str]:
+    if "://" in path:
+        return [path]
+    path = os.path.expanduser(path)  # noqa: PTH111  (Path would read "" as ".")
+    if path and Path(path).exists():
+        if _is_zarr(path) or not Path(path).is_dir():
+            return [path]
+        matches = [str(file) for file in Path(path).glob("*.nc*")]
+    else:
+        matches = glob.glob(path, recursive=True)  # noqa: PTH207  (the pattern may be absolute)
+    if not matches:
+        cause = (
+            "is no zarr store and holds no data files" if Path(path).is_dir() else "was not found"
+        )
+        raise InputError(f"{path} {cause}. Check the path.")
+    return sorted(matches)
+
+
+def _open_path(path: str) -> Opened:
+    name = describe(path)
+    kind, _, opener = next(entry for entry in _FORMATS if entry[1](path))
+    try:
+        dataset, close = opener(path)
+        return Opened(name, _with_time_axis(dataset), close)
+    except MixcastError:
+        raise
+    except Exception as error:
+        cause = str(getattr(error, "strerror", None) or error).replace(path, name)
+        raise InputError(
+            f"{name} cannot be read as {kind}: {cause.partition('. ')[0]}. Check that it is whole, "
+            "and that it is zarr, NetCDF or a table with an extension such as .csv."
+        ) from error
+
+
+def _is_zarr(path: str) -> bool:
+    return "://" in path or any((Path(path) / mark).exists() for mark in _ZARR_MARKS)
+
+
+def _open_zarr(path: str) -> tuple[xr.Dataset, None]:
+    with warnings.catch_warnings():
+        warnings.filterwarnings("ignore", ".*consolidated metadata")
+        store = Path(path).absolute()
+        return xr.open_dataset(store, engine="zarr", cache=False), None
+
+
+def _open_netcdf(path: str) -> tuple[xr.Dataset, Callable[[], None]]:
+    with NETCDF_LOCK:
+        store = xr.backends.NetCDF4DataStore.open(str(Path(path).absolute()))
+        try:
+            dataset = xr.open_dataset(store, engine="store", cache=False)
+            for coord in dataset.coords.variables.values():
+                coord.load()
+            return dataset, store.close
+        finally:
+            store.close()
+
+
+_FORMATS: Sequence[tuple[str, Callable[[str], bool], Callable[[str], tuple[xr.Dataset, Any]]]] = (
+    ("zarr", _is_zarr, _open_zarr),
+    ("NetCDF", lambda path: True, _open_netcdf),
+)
+
+
+def _decoded(dataset: xr.Dataset) -> xr.Dataset:
+    """Applies packing, fill values and time units that the caller left undecoded."""
+    for variable in dataset.variables.values():
+        if _UNDECODED & variable.attrs.keys() or " since " in str(variable.attrs.get("units")):
+            return xr.decode_cf(dataset)
+    return dataset
+
+
+def _with_time_axis(dataset: xr.Dataset) -> xr.Dataset:
+    """A file that holds a single time often has it as a scalar."""
+    time = dataset.coords.variables.get("time")
+    if time is not None and not time.ndim and is_time(time) and not time_axes(dataset):
+        # Without Dask, adding an axis would load the whole file.
+        return dataset.chunk().expand_dims("time")
+    return dataset

@@ -1,0 +1,162 @@
+"""The outputs of a source: their labels, and the blocks in which they are read and written."""
+
+import itertools
+import math
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import xarray as xr
+
+from mixcast.sources.calendars import Integers
+
+BLOCK_SIZE = 1024
+_PANEL_BLOCKS = 16
+
+
+@dataclass(frozen=True)
+class Block:
+    """One cell of the chunk grid. Its outputs are numbered in C order within `region`."""
+
+    index: int
+    region: dict[str, slice]
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        return tuple(span.stop - span.start for span in self.region.values())
+
+    @property
+    def size(self) -> int:
+        return math.prod(self.shape)
+
+    @property
+    def positions(self) -> tuple[Integers, ...]:
+        return tuple(np.arange(span.start, span.stop) for span in self.region.values())
+
+
+@dataclass(frozen=True, eq=False)
+class Outputs:
+    coords: xr.Dataset
+    chunks: dict[str, int]
+    """The shape of a block. Its keys give the order of the dimensions."""
+
+    @property
+    def dims(self) -> tuple[str, ...]:
+        return tuple(self.chunks)
+
+    @cached_property
+    def shape(self) -> tuple[int, ...]:
+        return tuple(self.coords.sizes[dim] for dim in self.dims)
+
+    @property
+    def size(self) -> int:
+        return math.prod(self.shape)
+
+    @cached_property
+    def labels(self) -> dict[str, pd.Index]:
+        return {dim: self.coords.get_index(dim) for dim in self.dims}
+
+    @cached_property
+    def blocks(self) -> tuple[Block, ...]:
+        cells = itertools.product(*map(spans, self.shape, self.chunks.values()))
+        return tuple(
+            Block(index, dict(zip(self.dims, cell, strict=True)))
+            for index, cell in enumerate(cells)
+        )
+
+    def flat_indices(self, block: Block) -> Integers:
+        """Where a block's outputs stand among all of them, in C order."""
+        return np.ravel(np.ravel_multi_index(np.ix_(*block.positions), self.shape))
+
+    def unravel(self, flat_indices: Any) -> tuple[Integers, ...]:
+        return np.unravel_index(np.asarray(flat_indices, int), self.shape) if self.dims else ()
+
+    def names(self, flat_indices: Any) -> list[str]:
+        """Outputs as messages name them: `ERCO`, or `lat=40.0 lon=255.0`."""
+        columns = [
+            [f"{dim}=" * (len(self.dims) > 1) + str(label) for label in labels[at].to_numpy()]
+            for (dim, labels), at in zip(
+                self.labels.items(), self.unravel(flat_indices), strict=True
+            )
+        ]
+        names = [" ".join(row) for row in zip(*columns, strict=True)]
+        return names if self.dims else ["the series"] * len(flat_indices)
+
+    def panel(self, count: int) -> Integers:
+        """Up to `count` flat indices, spread evenly over few blocks so that they read quickly."""
+        if count >= self.size:
+            return np.arange(self.size)
+        enough = max(_PANEL_BLOCKS, 2 * count // self.blocks[0].size)
+        blocks = [self.blocks[index] for index in _spread(len(self.blocks), enough)]
+        pool = np.concatenate([self.flat_indices(block) for block in blocks])
+        return np.sort(pool[_spread(len(pool), count)])
+
+
+def spans(length: int, size: int) -> list[slice]:
+    return [slice(start, min(start + size, length)) for start in range(0, length, size)]
+
+
+def _spread(length: int, count: int) -> Integers:
+    count = min(count, length)
+    return (2 * np.arange(count) + 1) * length // (2 * count)
+
+
+def fit_chunks(shape: Sequence[int], stored: Sequence[int], target: int) -> list[int]:
+    """Multiples or even parts of the stored chunks, of about `target` values."""
+    chunks = list(map(min, shape, stored))
+    for axis, chunk in enumerate(chunks):
+        excess = math.prod(chunks) / target
+        if excess > 2:
+            ideal = max(chunk / excess, 1)
+            sizes = range(math.ceil(ideal / 1.5), int(ideal * 1.5) + 1)
+            divisors = [size for size in sizes if chunk % size == 0]
+            if divisors and chunk < shape[axis]:
+                chunks[axis] = min(divisors, key=lambda size: abs(size - ideal))
+            else:
+                chunks[axis] = math.ceil(chunk / min(round(excess), chunk))
+    for axis in reversed(range(len(chunks))):
+        chunks[axis] = min(chunks[axis] * max(round(target / math.prod(chunks)), 1), shape[axis])
+    return chunks
+
+
+def find_labels(wanted: pd.Index, among: pd.Index) -> Integers:
+    """The position of each label, or -1. Text matches the number that it spells."""
+    if wanted.equals(among):
+        return np.arange(len(among))
+    kinds = {wanted.dtype.kind, among.dtype.kind}
+    if kinds == {"f"} and wanted.dtype != among.dtype:
+        wanted, among = wanted.astype("float32"), among.astype("float32")
+    elif "O" in kinds:
+        wanted, among = wanted.astype(str), among.astype(str)
+    return among.get_indexer(wanted).astype(np.int64)
+
+
+def extend_coords(known: xr.Dataset, found: xr.Dataset, dims: Sequence[str]) -> xr.Dataset:
+    """`known`, with the labels that only `found` has at the end of each dimension."""
+    for dim in dims:
+        old, new = known.get_index(dim), found.get_index(dim)
+        added = np.flatnonzero(find_labels(new, old) < 0)
+        if added.size:
+            labels = new[added].astype(str) if old.dtype.kind == "O" else new[added]
+            grown = {
+                name: _grow(coord.variable, found, str(name), dim, added)
+                for name, coord in known.coords.items()
+                if dim in coord.dims and name != dim
+            }
+            grown[dim] = xr.Variable(dim, old.append(labels).to_numpy(), known[dim].attrs)
+            known = known.drop_dims(dim).assign_coords(grown)
+    return known
+
+
+def _grow(old: xr.Variable, found: xr.Dataset, name: str, dim: str, added: Integers) -> xr.Variable:
+    sizes: Mapping[Any, int] = {**old.sizes, dim: len(added)}
+    if name in found.coords and set(found[name].dims) == set(old.dims):
+        new = found[name].variable.isel({dim: added})
+        if dict(new.sizes) == sizes:
+            return xr.Variable.concat([old, new.transpose(*old.dims)], dim)
+    if old.dtype.kind in "OTU":
+        return old.pad({dim: (0, len(added))}, constant_values="")
+    return old.pad({dim: (0, len(added))})
