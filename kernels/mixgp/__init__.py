@@ -14,6 +14,8 @@ from mixgp.covariance.periodic import Cosine, Periodic
 from mixgp.covariance.radial import EQ, Matern12, Matern32, Matern52, Radial, RationalQuadratic
 from mixgp.covariance.simple import Linear, White
 from mixgp.covariance.text import parse_kernel
+from mixgp.decoupled.results import LatentPosterior, Mixed, Summary
+from mixgp.decoupled.steps import Decoupling
 from mixgp.inference.optimise import maximise
 from mixgp.multioutput.pairs import Grid, Pairs
 from mixgp.series import Predictor, draw, fit_kernel, log_density, predictor, scaled
@@ -22,12 +24,15 @@ __all__ = [
     "EQ",
     "Constant",
     "Cosine",
+    "Decoupling",
     "Grid",
     "Kernel",
+    "LatentPosterior",
     "Linear",
     "Matern12",
     "Matern32",
     "Matern52",
+    "Mixed",
     "Pairs",
     "Parameter",
     "Parametrised",
@@ -38,6 +43,7 @@ __all__ = [
     "RationalQuadratic",
     "Stationary",
     "Sum",
+    "Summary",
     "White",
     "bounded",
     "draw",

@@ -1,0 +1,71 @@
+"""The scalar problems into which the model falls apart."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from mixgp.arrays import Array
+from mixgp.covariance.kernel import Kernel
+from mixgp.series import Predictor, floored
+from mixgp.solvers import factorise
+from mixgp.solvers.base import Solver
+
+PRIVATE = -1
+"""The private process follows the latents, which are numbered from 0."""
+
+
+class Scalars:
+    """The latents and the private process, each factorised when first needed.
+
+    Times at which no output was observed are `silent`. The model still decouples without them,
+    so every solver here has only the others, which are `kept`. When smoothing, the silent times
+    are the targets.
+    """
+
+    def __init__(
+        self, kernels: Sequence[Kernel], context: Array, targets: Array | None, silent: Array
+    ) -> None:
+        self.kernels, self.context = kernels, context
+        self.silent, self.kept = np.flatnonzero(silent), np.flatnonzero(~silent)
+        self.smoothing = targets is None
+        self.targets = context[silent] if targets is None else targets
+        self.latents = range(len(kernels) - 1)
+        self._solvers: dict[int, Solver] = {}
+        self._predictors: dict[int, Predictor] = {}
+
+    def solver(self, i: int) -> Solver:
+        if i not in self._solvers:
+            kernel = floored(self.kernels[i], self.context)
+            self._solvers[i] = factorise(kernel, self.context[self.kept])
+        return self._solvers[i]
+
+    def predictor(self, i: int) -> Predictor:
+        made = self._predictors.get(i) or Predictor(self.solver(i), self.targets)
+        if i == PRIVATE or made.weights.size <= 200_000:
+            self._predictors[i] = made
+        return made
+
+    def excess(self, series: Array) -> Array:
+        """(Q_i - Q_e) x_i for each latent, where `series` has shape (kept, m)."""
+        own = [self.solver(i).solve(series[:, i]) for i in self.latents]
+        return np.stack(own, axis=1) - self.solver(PRIVATE).solve(series)
+
+    def stiffness(self, i: int) -> float:
+        """One number for the size of Q_i / Q_e: their ratio in the middle of the diagonal."""
+        if not len(self.kept):
+            return 1.0
+        middle = np.array([len(self.kept) // 2])
+        return (self.solver(i).precision(middle) / self.solver(PRIVATE).precision(middle)).item()
+
+    def across_silence(self, i: int, values: Array) -> Array:
+        """Values at the kept times, with their conditional means put in at the silent ones."""
+        if not len(self.silent):
+            return values
+        whole = np.empty((len(self.context), *values.shape[1:]))
+        whole[self.kept] = values
+        solver, times = self.solver(i), self.context[self.silent]
+        if values[:1].size > len(times):  # fewer solves this way round
+            whole[self.silent] = Predictor(solver, times).weights @ values
+        else:
+            whole[self.silent] = solver.mean(values, times)
+        return whole
