@@ -3,6 +3,7 @@
 import csv
 import io
 import lzma
+import warnings
 import zlib
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
@@ -91,6 +92,8 @@ def _from_objects(cells: list[Any]) -> pa.ChunkedArray:
 def _text(cell: Any) -> str:
     if isinstance(cell, float) and cell.is_integer():
         return str(int(cell))
+    if isinstance(cell, float) and round(cell, 3) == cell != round(cell, 2):
+        return f"{cell:.4f}"  # beside cells of text, 1.234 could be taken for thousands
     if hasattr(cell, "total_seconds") and cell is not pd.NaT:  # how a workbook holds 24:00
         return "{}:{:02}".format(*divmod(round(cell.total_seconds() / 60), 60))
     if getattr(cell, "microsecond", 0) > 500_000 and hasattr(cell, "year"):  # a dragged formula
@@ -120,13 +123,16 @@ def _workbook(file: File, options: Options, header_required: bool) -> Sheet:
     except ImportError:
         raise InputError(f"{file.name}: to read Excel, pip install 'mixcast[excel]'.") from None
     try:
-        with file.open() as stream:
+        with file.open() as stream, warnings.catch_warnings():
+            warnings.simplefilter("ignore", DeprecationWarning)  # of merged cells, unused here
             book = CalamineWorkbook.from_filelike(io.BytesIO(stream.read()))
         names = [name for name in book.sheet_names if options.sheet in (None, name)]
         sheets = {name: book.get_sheet_by_name(name).to_python() for name in names}
     except CalamineError as error:
         raise OSError(error) from None
     tables = [name for name, rows in sheets.items() if len(rows) > 1 and len(rows[0]) > 1]
+    if not tables and names == book.sheet_names:
+        raise InputError(f"{file.name}: no sheet has rows of data. Export or fetch it again.")
     if len(tables) != 1:
         if options.sheet and not names:
             cause = f"no sheet is named {options.sheet!r}"
@@ -142,6 +148,7 @@ def _workbook(file: File, options: Options, header_required: bool) -> Sheet:
         file.name,
         header,
         lambda wanted: {at: _from_objects([row[at] for row in body]) for at in wanted},
+        usual_decimal=None,
     )
 
 

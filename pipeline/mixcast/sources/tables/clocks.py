@@ -150,8 +150,9 @@ def _choose(
             f"names a zone that is not in force in {zone.key} then. Correct --timezone.",
         )
         second = matches[1] & ~matches[0]
-    for day in np.unique(wall[twice & ~named] // DAY):
-        rows = wall // DAY == day
+    repeated = np.unique(wall[twice & ~named])
+    for change in repeated[np.diff(repeated, prepend=-(2**62)) > DAY]:
+        rows = np.abs(wall - change) < DAY / 2
         doubtful = rows & twice & ~named
         marked = np.isin(tags, list(_REPEAT_MARKS))
         if marked[doubtful].any():

@@ -1,6 +1,7 @@
 """From paths, globs, folders, archives and URLs to streams of bytes."""
 
 import bz2
+import fnmatch
 import glob
 import gzip
 import io
@@ -9,11 +10,12 @@ import os
 import zipfile
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
+from http.client import HTTPException, InvalidURL
 from pathlib import Path, PurePosixPath
 from typing import IO, Any
-from urllib.parse import urlsplit
 
-from mixcast.errors import InputError
+from mixcast.errors import InputError, TryAgainError
+from mixcast.store.places import place_at, redact
 
 Paths = str | os.PathLike[str] | Sequence[str | os.PathLike[str]]
 
@@ -56,7 +58,8 @@ class File:
 
 def is_table(path: str | os.PathLike[str]) -> bool:
     """Whether a path, glob, URL or folder stands for tables rather than for zarr or NetCDF."""
-    name = _public(os.fspath(path))
+    name = os.fspath(path)
+    name = redact(name) if "://" in name else name
     return _has_table_suffix(name) or ("://" not in name and bool(_tables_within(name)))
 
 
@@ -104,15 +107,27 @@ def _members(archive: File) -> Iterator[File]:
 
 
 def _download(url: str) -> Iterator[File]:
-    raise InputError(f"{_public(url)}: download the table first.")
+    if url.startswith(("http://", "https://")):
+        from urllib.request import urlopen
 
-
-def _public(path: str) -> str:
-    """A URL without its password or signature, fit for a message."""
-    if "://" not in path:
-        return path
-    parts = urlsplit(path)
-    return f"{parts.scheme}://{parts.netloc.rpartition('@')[2]}{parts.path}"
+        try:
+            with urlopen(url, timeout=60) as response:
+                content = response.read()
+        except (OSError, HTTPException) as error:
+            is_lasting = getattr(error, "code", 500) < 500 or isinstance(error, InvalidURL)
+            cause = getattr(error, "reason", type(error).__name__)
+            raise (InputError if is_lasting else TryAgainError)(
+                f"{redact(url)}: cannot be fetched ({cause}). Check the address."
+            ) from None
+        yield File(redact(url), content)
+        return
+    folder, _, pattern = url.rpartition("/")
+    place = place_at(folder)
+    names = fnmatch.filter(place.names(), pattern) if glob.has_magic(pattern) else [pattern]
+    for name in sorted(names) or [pattern]:
+        if (content := place.read(name)) is None:
+            raise InputError(f"{url}: no table is there. Check the address.")
+        yield File(f"{folder}/{name}", content)
 
 
 def _is_wanted(name: str) -> bool:

@@ -1,6 +1,5 @@
 """Which columns hold the time, the outputs' labels and the values."""
 
-import re
 import unicodedata
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -14,7 +13,7 @@ import pyarrow.compute as pc
 from mixcast.errors import InputError
 from mixcast.sources.tables.cells import Columns, Sheet, as_text
 from mixcast.sources.tables.dates import parse_clock, parse_stamp
-from mixcast.sources.tables.header import usual_kind
+from mixcast.sources.tables.header import kind_of, usual_kind
 from mixcast.sources.tables.headings import (
     CALENDAR,
     IDENTIFIER,
@@ -25,7 +24,7 @@ from mixcast.sources.tables.headings import (
     utc_offset_named,
     words,
 )
-from mixcast.sources.tables.numbers import is_missing
+from mixcast.sources.tables.numbers import is_missing, whole_number
 from mixcast.sources.tables.options import Options, choices, listing
 
 
@@ -68,7 +67,7 @@ def find_layout(sheet: Sheet, columns: Columns, options: Options) -> Layout:
     if options.output_column:
         labels = [_position(sheet, name, "--output-column") for name in options.output_column]
     else:
-        labels = _label_columns(names, columns, list(time.values()), texts, ids, samples)
+        labels = _label_columns(names, columns, list(time.values()), texts, ids)
     skipped = {*ids, *labels}
     numbers = [at for at in free if kinds[at] in ("number", "missing") and at not in skipped]
     numbers = [at for at in numbers if names[at] or kinds[at] == "number"]
@@ -124,11 +123,12 @@ def distinct_rows(columns: Sequence[pa.ChunkedArray]) -> tuple[np.ndarray, list[
 
 def _sample(column: pa.ChunkedArray) -> list[str]:
     """Some of the column's distinct cells, from all along it."""
-    if pa.types.is_floating(column.type) and column.null_count == 0:
-        column = column[:24]
-    distinct = column.unique()
-    picks = np.unique(np.linspace(0, len(distinct) - 1, 12).astype(int))
-    cells = as_text(distinct.take(picks)).to_pylist()
+    column = column.drop_null()
+    if len(column) > 200:
+        runs = (column[start : start + 25] for start in range(0, len(column), len(column) // 7 + 1))
+        column = pa.chunked_array([chunk for run in runs for chunk in run.chunks])
+    cells = as_text(column.unique()).to_pylist()
+    cells = cells[:2] + cells[2 :: 1 + len(cells) // 10]
     return [cell.strip() for cell in cells if cell and not is_missing(cell)]
 
 
@@ -136,9 +136,11 @@ def _kind(name: str, column: pa.ChunkedArray, sample: list[str]) -> str:
     kind = usual_kind(sample)
     if kind == "date" and all(cell.isdigit() for cell in sample):
         return "date" if part_named(name) in ("stamp", "day") or not name else "number"
+    if IDENTIFIER.fullmatch(words(name)) and any(kind_of(cell) == "text" for cell in sample):
+        return "text"
     if kind == "text" and sum(map(_is_time_of_day, sample)) > len(sample) / 2:
         return "clock"
-    if kind == "text" and any(usual_kind([cell]) == "number" for cell in sample):
+    if kind == "text" and any(kind_of(cell) == "number" for cell in sample):
         # Few distinct cells may hide that nearly all rows are numbers.
         return usual_kind(cell or "" for cell in column[:: max(1, len(column) // 50)].to_pylist())
     return kind
@@ -163,6 +165,8 @@ def _hour_columns(names: Sequence[str]) -> list[int]:
         {*range(first, first + size)} for first in (0, 1) for size in (24, 25, 48, 50, 96, 100)
     ]
     timed = [at for at in clocks if _is_time_of_day(names[at])]
+    if len(clocks) == 23 and not any(names[at].isdigit() for at in clocks):  # the short day
+        whole += [{*range(1, 25)} - {skipped} for skipped in (2, 3, 24)]
     return timed if len(timed) >= 23 else list(clocks) if numbers in whole else []
 
 
@@ -237,7 +241,7 @@ def _best(sheet: Sheet, candidates: list[int], samples: dict[int, list[str]]) ->
 
 
 def _is_identifier(name: str, sample: list[str]) -> bool:
-    whole = all(re.fullmatch(r"\d+(\.0)?", cell) for cell in sample)
+    whole = all(whole_number(cell).isdecimal() for cell in sample)
     return whole and (not name or IDENTIFIER.fullmatch(words(name)) is not None)
 
 
@@ -247,7 +251,6 @@ def _label_columns(
     time: list[int],
     texts: list[int],
     ids: list[int],
-    samples: dict[int, list[str]],
 ) -> list[int]:
     """The column that best tells apart the rows of one time, if the table is long."""
 
@@ -263,7 +266,7 @@ def _label_columns(
     times = count(*time)
     rows = {at: count(*time, at) for at in texts + ids if names[at] or at in texts}
     splitting = [at for at in rows if rows[at] > 1.3 * times]
-    alone = [at for at in rows if is_named(at) and (at in texts or len(samples[at]) == 1)]
+    alone = [at for at in rows if is_named(at) and (at in texts or not _varies(columns, [at]))]
     best = sorted(splitting or alone, key=lambda at: (-rows[at], not is_named(at), at in ids))
     return best[:1]
 

@@ -31,6 +31,13 @@ def looks_numeric(cell: str) -> bool:
     return _LOOKS_NUMERIC.fullmatch(cell) is not None
 
 
+def whole_number(cell: str) -> str:
+    """`2004.0` and `2.004e3` as `2004`, and any other cell as it is."""
+    if re.fullmatch(r"\d+\.0{1,2}|\d(\.\d+)?[eE]\+?0?\d", cell) and float(cell).is_integer():
+        return str(int(float(cell)))
+    return cell
+
+
 def parse_numbers(
     cells: pa.ChunkedArray, locate: Callable[[int], str], decimal: str | None, usual: str | None
 ) -> np.ndarray:

@@ -25,7 +25,7 @@ from mixcast.sources.tables.dates import (
 )
 from mixcast.sources.tables.header import kind_of
 from mixcast.sources.tables.layout import Layout, distinct_rows, title_date
-from mixcast.sources.tables.numbers import parse_numbers, tidy
+from mixcast.sources.tables.numbers import parse_numbers, tidy, whole_number
 from mixcast.sources.tables.options import Options
 
 _SUMMARY = re.compile(
@@ -112,7 +112,7 @@ def _stamped_rows(
     else:
         quarters = _parts_of_an_hour(sheet, dict(zip(parts, cells, strict=True)))
         stamps = [
-            _combined(dict(zip(parts, map(str.strip, each), strict=True)), quarters)
+            _combined(dict(zip(parts, each, strict=True)), quarters)
             for each in zip(*cells, strict=True)
         ]
     good = np.array([stamp is not None for stamp in stamps], bool)
@@ -143,6 +143,7 @@ def _parts_of_an_hour(sheet: Sheet, cells: dict[str, list[str]]) -> int:
 
 def _combined(cell: dict[str, str], parts_of_an_hour: int) -> Stamp | None:
     """One stamp from the columns that hold its parts."""
+    cell = {part: whole_number(text.strip()) for part, text in cell.items()}
     if "stamp" in cell:
         stamp = parse_stamp(cell["stamp"]) or parse_epoch(cell["stamp"])
     else:
@@ -172,6 +173,8 @@ def _check_is_no_record(
     for at in layout.values:
         if kind_of(cells[at]) == "number" and cells[at] != sheet.header.names[at]:
             fault = f"{text!r} is not a date and time" if text else "the time is blank"
+            if re.fullmatch(r"[2-6]\d{4}([., ].*)?", text):
+                fault += " (in a spreadsheet, format the column as dates)"
             raise InputError(
                 f"{sheet.name}, row {row + 1} of the data: {fault}. Write it like "
                 "2024-01-31 13:00, remove the row, or name another column with --time-column."
@@ -209,7 +212,10 @@ def _values(
 @lru_cache(4)
 def _labels(raw: tuple[str, ...]) -> tuple[np.ndarray, tuple[str, ...]]:
     """Cached, so that the files of a folder share one tuple of labels."""
-    codes, labels = pd.factorize(np.array([tidy(label) for label in raw], object))
+    tidied = [tidy(label) for label in raw]
+    if all(label.endswith(".0") for label in tidied if label):  # ids that passed through floats
+        tidied = [whole_number(label) for label in tidied]
+    codes, labels = pd.factorize(np.array(tidied, object))
     return codes, tuple(labels)
 
 

@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import dataclass, replace
 from functools import cache, partial
-from pathlib import Path
+from typing import IO
 
 import numpy as np
 import pandas as pd
@@ -65,11 +65,19 @@ class Table:
             block[cells], filled[rows] = new, True
         return block, replaced
 
+    def laid_over(self, under: "Table") -> "Table":
+        """Both tables, with this one's files counted as the later."""
+        labels = pd.Index(under.labels).append(pd.Index(self.labels)).unique()
+        moved = labels.get_indexer(self.labels)
+        parts = under.parts + [replace(part, outputs=moved[part.outputs]) for part in self.parts]
+        times = np.union1d(under.times, self.times)
+        return replace(self, times=times, labels=list(labels), parts=parts)
+
     def _disagreement(self, part: Part, time: int, output: int) -> InputError:
         other = next(each for each in self.parts if time in each.times and output in each.outputs)
         return InputError(
             f"{other.file} and {part.file} give different values for {self.labels[output]!r} at "
-            f"{_shown(time)} UTC. Leave one out or, if the second corrects the first, pass both "
+            f"{shown(time)} UTC. Leave one out or, if the second corrects the first, pass both "
             "to mixcast ingest."
         )
 
@@ -87,8 +95,8 @@ class Table:
             "Read %s: %s times from %s to %s UTC%s; outputs: %s; values: %s missing; %s",
             first if files == 1 else f"{first} and {files - 1:,} more",
             f"{len(self.times):,}",
-            _shown(self.times[0]),
-            _shown(self.times[-1]),
+            shown(self.times[0]),
+            shown(self.times[-1]),
             every,
             f"{len(self.labels):,}",
             f"{count * len(self.labels) * len(self.variables) - present:,}",
@@ -98,8 +106,12 @@ class Table:
     def to_dataset(self) -> xr.Dataset:
         block, _ = self.block(self.times)
         self.announce(int(np.isfinite(block).sum()))
+        dims = ("time", "output")
         return xr.Dataset(
-            {name: (("time", "output"), block[..., at]) for at, name in enumerate(self.variables)},
+            {
+                f"{name}_" if name in dims else name: (dims, block[..., at], {"long_name": name})
+                for at, name in enumerate(self.variables)
+            },
             {"time": self.times.astype("datetime64[s]"), "output": np.array(self.labels, object)},
         )
 
@@ -140,12 +152,15 @@ def read_pieces(paths: Paths, options: Options) -> Iterator[Piece]:
 
 
 def assemble(
-    pieces: Iterable[Piece], options: Options, spill: Path | None = None, step: int | None = None
+    pieces: Iterable[Piece],
+    options: Options,
+    spill: IO[bytes] | None = None,
+    step: int | None = None,
 ) -> Table:
-    """With `spill`, each file's values wait in that folder rather than in memory."""
+    """With `spill`, each file's values wait in that scratch file rather than in memory."""
     kept, loaders = [], []
-    for index, piece in enumerate(pieces):
-        loaders.append(_parked(piece.values, spill and spill / f"{index}.npy"))
+    for piece in pieces:
+        loaders.append(_parked(piece.values, spill))
         kept.append(replace(piece, values=np.empty(0)))
     placed = place([piece.written for piece in kept], options, step)
     positions: dict[str, int] = {}
@@ -166,7 +181,7 @@ def assemble(
         times = starts
         if starts[0] == NO_TIME or (starts[1:] <= starts[:-1]).any():
             times, values = _one_row_a_time(piece, starts, load(), options)
-            load = _parked(values, spill and spill / f"sorted-{len(parts)}.npy")
+            load = _parked(values, spill)
         if len(times):
             parts.append(Part(piece.written.file, times, outputs(piece.labels), load))
     if not parts or not positions:
@@ -176,11 +191,13 @@ def assemble(
     return Table(times, list(positions), kept[0].variables, parts, description)
 
 
-def _parked(values: np.ndarray, path: Path | None) -> Callable[[], np.ndarray]:
-    if path is None:
+def _parked(values: np.ndarray, spill: IO[bytes] | None) -> Callable[[], np.ndarray]:
+    if spill is None or not values.size:
         return lambda: values
-    np.save(path, values)
-    return partial(np.load, path, mmap_mode="r")
+    offset = spill.seek(0, os.SEEK_END)
+    spill.write(np.ascontiguousarray(values).data)
+    spill.flush()
+    return partial(np.memmap, spill, float, "r", offset, values.shape)
 
 
 def _one_row_a_time(
@@ -219,7 +236,7 @@ def _described(piece: Piece) -> str:
     return f"{shape}, times from {listing(piece.written.headings)}{ignored}"
 
 
-def _shown(seconds: int) -> str:
+def shown(seconds: int) -> str:
     return f"{pd.Timestamp(int(seconds), unit='s'):%Y-%m-%d %H:%M}"
 
 

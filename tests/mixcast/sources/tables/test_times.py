@@ -59,7 +59,7 @@ def test_seconds_or_milliseconds_since_1970_are_utc(read, scale):
 )
 def test_a_year_of_bare_local_stamps_returns_to_utc(zone, side, backwards):
     starts = pd.date_range("2022-03-01", "2022-11-20", freq="30min", tz="UTC")
-    stamps = starts + pd.Timedelta("30min") * (side == "end")
+    stamps = starts + pd.Timedelta("30min") * int(side == "end")
     frame = pd.DataFrame({"a": range(len(starts))}, stamps.tz_convert(zone).tz_localize(None))
     result = read_frame(frame[::-1] if backwards else frame, timezone=zone, stamps=side)
     assert_in_order(result.value.to_pandas(), "2022-03-01", "30min")
