@@ -17,22 +17,40 @@ from mixgp.covariance.text import parse_kernel
 from mixgp.decoupled.results import LatentPosterior, Mixed, Summary
 from mixgp.decoupled.steps import Decoupling
 from mixgp.inference.optimise import maximise
-from mixgp.multioutput.pairs import Grid, Pairs
+from mixgp.means import LinearMean, Mean
+from mixgp.multioutput.mixing import Independent, Mixing
+from mixgp.multioutput.pairs import Grid, Pairs, gather
+from mixgp.multioutput.separable import Coregion, OnCoordinates, Separable
+from mixgp.multioutput.views import MatrixValued, matrix_valued
+from mixgp.process import GP
 from mixgp.series import Predictor, draw, fit_kernel, log_density, predictor, scaled
+from mixgp.solvers import factorise
+from mixgp.solvers.base import Score, Solver
+from mixgp.solvers.dense import Dense
+from mixgp.solvers.toeplitz import Toeplitz
 
 __all__ = [
     "EQ",
+    "GP",
     "Constant",
+    "Coregion",
     "Cosine",
     "Decoupling",
+    "Dense",
     "Grid",
+    "Independent",
     "Kernel",
     "LatentPosterior",
     "Linear",
+    "LinearMean",
     "Matern12",
     "Matern32",
     "Matern52",
+    "MatrixValued",
+    "Mean",
     "Mixed",
+    "Mixing",
+    "OnCoordinates",
     "Pairs",
     "Parameter",
     "Parametrised",
@@ -41,16 +59,23 @@ __all__ = [
     "Product",
     "Radial",
     "RationalQuadratic",
+    "Score",
+    "Separable",
+    "Solver",
     "Stationary",
     "Sum",
     "Summary",
+    "Toeplitz",
     "White",
     "bounded",
     "draw",
+    "factorise",
     "fit_kernel",
     "fixed",
     "free",
+    "gather",
     "log_density",
+    "matrix_valued",
     "maximise",
     "parse_kernel",
     "positive",

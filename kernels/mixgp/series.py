@@ -15,8 +15,7 @@ from mixgp.covariance.parameters import fixed
 from mixgp.covariance.simple import White
 from mixgp.inference.optimise import maximise
 from mixgp.solvers import factorise
-from mixgp.solvers.base import NOISE_FLOOR, Solver
-from mixgp.solvers.toeplitz import Toeplitz
+from mixgp.solvers.base import NOISE_FLOOR, Solver, noise_floor
 
 
 def steps(x: Any, after: Array | None = None) -> Array:
@@ -28,10 +27,7 @@ def steps(x: Any, after: Array | None = None) -> Array:
 
 def floored(kernel: Kernel, x: Array) -> Kernel:
     """The kernel, with white noise added if it has less than the floor at these inputs."""
-    probes = x[:1] if kernel.stationary else x
-    variance = kernel.diagonal(probes)
-    white = variance - kernel.evaluate(probes, np.nextafter(probes, np.inf))[0]
-    shortfall = np.max(NOISE_FLOOR * variance - white, initial=0.0)
+    shortfall = noise_floor(kernel, x)[0].max(initial=0.0)
     return kernel + fixed(shortfall) * White() if shortfall > 0 else kernel
 
 
@@ -62,11 +58,8 @@ def predictor(kernel: Kernel, context: Any, targets: Any) -> Predictor:
 
 def draw(kernel: Kernel, x: Any, count: int = 1, seed: Seed = None) -> Array:
     """(n, count): draws from the prior."""
-    x, rng = steps(x), np.random.default_rng(seed)
-    solver = factorise(floored(kernel, x), x)
-    if isinstance(solver, Toeplitz):
-        return solver.prior_draws(count, rng)
-    return solver.draw(solver.kernel, x, count, rng)
+    x = steps(x)
+    return factorise(floored(kernel, x), x).draw(count, np.random.default_rng(seed))
 
 
 def log_density(kernel: Kernel, columns: ArrayLike, x: Any = None) -> float:

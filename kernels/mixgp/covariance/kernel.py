@@ -49,6 +49,10 @@ class Kernel(Parametrised):
         value, scatter = gather(table, a.index, b.index)
         return value, lambda weights: pullback(scatter(weights))
 
+    def solver(self, x: Any, noise: Array | float) -> Any:
+        """A solver that exploits this kernel's own structure at these inputs, if there is one."""
+        return None
+
     def inputs(self, x: Any) -> Inputs:
         """`x`, checked and in the form that `evaluate` takes."""
         if not isinstance(x, Pairs):

@@ -89,8 +89,10 @@ def gather(table: Array, *indices: Array) -> tuple[Array, Callable[[Array], Arra
     """`table[indices]`, and the function that sums weights on the result back into the table."""
 
     def scatter(weights: Array) -> Array:
-        flat = sum(i * int(np.prod(table.shape[k + 1 :])) for k, i in enumerate(indices))
-        flat, weights = np.broadcast_arrays(flat, weights)
+        flat: Any = sum(i * int(np.prod(table.shape[k + 1 :])) for k, i in enumerate(indices))
+        flat = np.reshape(flat, (1,) * (weights.ndim - np.ndim(flat)) + np.shape(flat))
+        repeated = tuple(axis for axis, size in enumerate(flat.shape) if size == 1)
+        flat, weights = np.broadcast_arrays(flat, weights.sum(repeated, keepdims=True))
         return np.bincount(flat.ravel(), weights.ravel(), table.size).reshape(table.shape)
 
     return table[indices], scatter

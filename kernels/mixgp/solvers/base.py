@@ -5,11 +5,37 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from mixgp.arrays import Array, root, unit_vectors
-from mixgp.covariance.kernel import Kernel
-from mixgp.multioutput.pairs import join
+from mixgp.covariance.kernel import Evaluation, Kernel
+from mixgp.multioutput.pairs import Grid, Pairs, gather
 
 NOISE_FLOOR = 1e-6
 """The least noise, as a share of the kernel's variance. Periodic kernels lose accuracy below it."""
+
+
+def noise_floor(kernel: Kernel, x: Any, *, shared: bool = True) -> Evaluation:
+    """The noise that each input needs beyond the kernel's own white part, and its pullback.
+
+    It is one number if `shared`, else one for each output. The kernel is probed at the input
+    farthest from the origin, where a kernel that is not stationary tends to be largest.
+    """
+    points = x.points if isinstance(x, Pairs) else x
+    farthest = 0 if kernel.stationary or not len(points) else np.abs(points).sum(1).argmax()
+    here: Any = points[farthest : farthest + 1]
+    nearby: Any = np.nextafter(here, np.inf)
+    if isinstance(x, Pairs):
+        here, nearby = (Grid(point, x.output.max(initial=0) + 1) for point in (here, nearby))
+    variance, to_variance = kernel.evaluate(here, here)
+    smooth, to_smooth = kernel.evaluate(here, nearby)
+    shortfall = NOISE_FLOOR * variance - (variance - smooth)
+    place = x.output if isinstance(x, Pairs) and not shared else shortfall.argsort()[-1:]
+    floor, scatter = gather(shortfall.clip(0), place)
+
+    def pullback(weights: Array) -> list[Array]:
+        on_probes = scatter(weights.sum(keepdims=True) if len(place) == 1 else weights)
+        parts = zip(to_variance((NOISE_FLOOR - 1) * on_probes), to_smooth(on_probes), strict=True)
+        return [a + b for a, b in parts]
+
+    return np.broadcast_to(floor, len(x)), pullback
 
 
 class Score(NamedTuple):
@@ -80,17 +106,9 @@ class Solver:
         normal = rng.standard_normal((len(targets), count))
         return self.mean(y, targets)[:, None] + root(self.covariance(targets)) @ normal
 
-    @classmethod
-    def draw(cls, kernel: Kernel, x: Any, count: int, rng: np.random.Generator) -> Array:
-        """(n, count): draws of f from the prior."""
-        return root(kernel(x)) @ rng.standard_normal((len(x), count))
-
-    def corrected_draws(self, y: Array, targets: Any, count: int, rng: Any) -> Array:
-        """`sample` by Matheron's rule, for solvers whose prior draws are cheap."""
-        prior = self.draw(self.kernel, join(self.x, targets), count, rng)
-        here, there = np.split(prior, [len(self.x)])
-        here = here + np.sqrt(self.noise)[:, None] * rng.standard_normal(here.shape)
-        return there + self.mean(y[:, None] - here, targets)
+    def draw(self, count: int, rng: np.random.Generator) -> Array:
+        """(n, count): draws of y from the prior."""
+        return root(self.multiply(np.eye(len(self.x)))) @ rng.standard_normal((len(self.x), count))
 
     def _batches(self, targets: Any) -> list[slice]:
         size = max(1, 2_000_000 // max(len(self.x), 1))

@@ -49,6 +49,9 @@ class Dense(Solver):
     def multiply(self, y: Array) -> Array:
         return self.factor @ (self.factor.T @ y)
 
+    def draw(self, count: int, rng: np.random.Generator) -> Array:
+        return self.factor @ rng.standard_normal((len(self.x), count))
+
     def log_density(self, y: Array) -> float:
         half_log_determinant = as_columns(y).shape[1] * np.log(self.factor.diagonal()).sum()
         return float(-half_log_determinant - 0.5 * (np.vdot(y, self.solve(y)) + y.size * LOG_2PI))

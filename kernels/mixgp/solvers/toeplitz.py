@@ -179,7 +179,7 @@ class Toeplitz(Solver):
         spectra = rfft(rows, self.padded)
         return (spectra.real**2 + spectra.imag**2).sum(0)
 
-    def prior_draws(self, count: int, rng: np.random.Generator) -> Array:
+    def draw(self, count: int, rng: np.random.Generator) -> Array:
         """(n, count): draws of y, by Schur's algorithm, which yields the Cholesky factor a column
         at a time. Embedding in a circulant matrix would fail for kernels that decay slowly.
         """
