@@ -112,7 +112,7 @@ def _merge(
     for left in np.unique(np.flatnonzero(changed.any(axis=0)) // width) * width:
         stage.put(name, merged[:, left : left + width], {"time": start, "output": int(left)})
     added = np.count_nonzero(changed & np.isnan(old))
-    return added, np.count_nonzero(changed) - added
+    return int(added), int(changed.sum() - added)
 
 
 def _extended(url: str, stored: np.ndarray, table: Table) -> np.ndarray:

@@ -129,7 +129,7 @@ def test_any_run_of_updates_matches_pandas(tmp_path_factory, windows):
 @pytest.mark.filterwarnings("ignore:.*fork")
 def test_a_run_killed_at_any_write_loses_nothing_and_can_be_repeated(tmp_path):
     update = pd.concat([day(2, "b", 0.5), day(3, "bc")])
-    expected = update.combine_first(day(2))
+    expected = update.combine_first(day(2)).sort_index(axis=1)
     for survived in itertools.count():
         path = tmp_path / f"{survived}.zarr"
         mixcast.ingest(day(2), out=path)

@@ -3,7 +3,6 @@
 import csv
 import io
 import lzma
-import warnings
 import zlib
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
@@ -22,6 +21,7 @@ from mixcast.sources.tables.options import Options, choices
 
 HEAD_ROWS = 60
 Columns = dict[int, pa.ChunkedArray]
+Dialects = dict[str, tuple[str, Header, int]]  # by a file's first line
 
 
 @dataclass(frozen=True)
@@ -32,12 +32,16 @@ class Sheet:
     usual_decimal: str | None = "."
 
 
-def open_sheet(file: File, options: Options, header_required: bool = False) -> Sheet:
+def open_sheet(
+    file: File, options: Options, header_required: bool = False, known: Dialects | None = None
+) -> Sheet:
+    """`known` collects the plain headers seen so far, which spares like files the search."""
     with _explained(file):
         if file.format == "parquet":
             return _parquet(file)
-        read = _workbook if file.format == "workbook" else _delimited
-        return read(file, options, header_required)
+        if file.format == "workbook":
+            return _workbook(file, options, header_required)
+        return _delimited(file, options, header_required, {} if known is None else known)
 
 
 def frame_sheet(frame: pd.DataFrame | pd.Series) -> Sheet:
@@ -123,11 +127,13 @@ def _workbook(file: File, options: Options, header_required: bool) -> Sheet:
     except ImportError:
         raise InputError(f"{file.name}: to read Excel, pip install 'mixcast[excel]'.") from None
     try:
-        with file.open() as stream, warnings.catch_warnings():
-            warnings.simplefilter("ignore", DeprecationWarning)  # of merged cells, unused here
+        with file.open() as stream:
             book = CalamineWorkbook.from_filelike(io.BytesIO(stream.read()))
         names = [name for name in book.sheet_names if options.sheet in (None, name)]
-        sheets = {name: book.get_sheet_by_name(name).to_python() for name in names}
+        sheets = {
+            name: book.get_sheet_by_name(name, load_merged_cells=False).to_python()
+            for name in names
+        }
     except CalamineError as error:
         raise OSError(error) from None
     tables = [name for name, rows in sheets.items() if len(rows) > 1 and len(rows[0]) > 1]
@@ -152,20 +158,18 @@ def _workbook(file: File, options: Options, header_required: bool) -> Sheet:
     )
 
 
-def _delimited(file: File, options: Options, header_required: bool) -> Sheet:
+def _delimited(file: File, options: Options, header_required: bool, known: Dialects) -> Sheet:
     from pyarrow import csv as arrow_csv
 
     with io.TextIOWrapper(file.open(), options.encoding or "utf-8-sig") as stream:
         lines = list(islice(stream, HEAD_ROWS))
     if not "".join(lines).strip():
         raise InputError(f"{file.name}: the file is empty. Export or fetch it again.")
-    delimiter = _delimiter(lines)
-    reader = csv.reader(lines, delimiter=delimiter, skipinitialspace=True)
-    rows, ends = zip(*((row, reader.line_num) for row in reader), strict=True)
-    header = find_header(rows, header_required)
+    delimiter, header, skipped = known.get(lines[0]) or _dialect(lines, header_required)
+    if skipped == 1:
+        known[lines[0]] = delimiter, header, skipped
     width = len(header.names)
-    is_short = len(lines) < HEAD_ROWS
-    if is_short and not any(map(any, rows[header.first_row :])):
+    if len(lines) < HEAD_ROWS and not "".join(lines[skipped:]).strip(delimiter + " \n"):
         raise InputError(f"{file.name}: no rows lie below the header. Export or fetch it again.")
     broken: list[str] = []
 
@@ -185,7 +189,7 @@ def _delimited(file: File, options: Options, header_required: bool) -> Sheet:
                 arrow_csv.ReadOptions(
                     use_threads=False,  # files are read side by side instead
                     block_size=max(1 << 20, 8 * max(map(len, lines))),
-                    skip_rows=(0, *ends)[header.first_row],
+                    skip_rows=skipped,
                     column_names=[str(at) for at in range(width)],
                     encoding=options.encoding or "utf8",
                 ),
@@ -209,6 +213,15 @@ def _delimited(file: File, options: Options, header_required: bool) -> Sheet:
         return dict(zip(wanted, table.columns, strict=True))
 
     return Sheet(file.name, header, load, "." if delimiter == "," else None)
+
+
+def _dialect(lines: list[str], header_required: bool) -> tuple[str, Header, int]:
+    """The delimiter, the header and the number of lines above the data."""
+    delimiter = _delimiter(lines)
+    reader = csv.reader(lines, delimiter=delimiter, skipinitialspace=True)
+    rows, ends = zip(*((row, reader.line_num) for row in reader), strict=True)
+    header = find_header(rows, header_required)
+    return delimiter, header, (0, *ends)[header.first_row]
 
 
 def _delimiter(lines: list[str]) -> str:

@@ -10,7 +10,6 @@ import os
 import zipfile
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
-from http.client import HTTPException, InvalidURL
 from pathlib import Path, PurePosixPath
 from typing import IO, Any
 
@@ -66,7 +65,7 @@ def is_table(path: str | os.PathLike[str]) -> bool:
 def find_files(paths: Paths) -> Iterator[File]:
     """Each table in the order given; those of one glob, folder or archive in order of name."""
     for path in [paths] if isinstance(paths, str | os.PathLike) else paths:
-        for file in _expand(os.fspath(path)):
+        for file in _expand(os.path.expanduser(path)):  # noqa: PTH111  (Path would mangle a URL)
             yield from _members(file) if _suffix(file.name) == ".zip" else [file]
 
 
@@ -108,6 +107,7 @@ def _members(archive: File) -> Iterator[File]:
 
 def _download(url: str) -> Iterator[File]:
     if url.startswith(("http://", "https://")):
+        from http.client import HTTPException, InvalidURL
         from urllib.request import urlopen
 
         try:

@@ -14,7 +14,7 @@ import pandas as pd
 import xarray as xr
 
 from mixcast.errors import InputError
-from mixcast.sources.tables.cells import Sheet, open_sheet
+from mixcast.sources.tables.cells import Dialects, Sheet, open_sheet
 from mixcast.sources.tables.clocks import NO_TIME
 from mixcast.sources.tables.dates import DAY
 from mixcast.sources.tables.files import File, Paths, find_files
@@ -135,9 +135,10 @@ class SheetReader:
 def read_pieces(paths: Paths, options: Options) -> Iterator[Piece]:
     """Reads a few files at a time, in threads: Arrow parses without the interpreter's lock."""
     reader, files = SheetReader(options), find_files(paths)
+    known: Dialects = {}
 
     def read(file: File) -> Piece:
-        return reader(open_sheet(file, options))
+        return reader(open_sheet(file, options, known=known))
 
     if (first := next(files, None)) is None:
         raise InputError("No files were given. Name at least one table.")
