@@ -291,6 +291,22 @@ class ReportSettings(Logging, Reading):
 
 class ExportSettings(Logging):
     out: Out = None
+    since: Time = Field(
+        None, description="The first init_time to export. By default, only the latest issue."
+    )
+    until: Time = Field(None, description="The last init_time to export.")
+    all_issues: bool = Field(False, description="Export every issue.")
+    output: Names = Field(
+        (),
+        description="An output to export: a label, a pattern such as 'HUB_*', or lat=40 on a "
+        "grid. May repeat. By default, all.",
+    )
+    part: Literal["forecast", "aggregates", "samples"] = Field(
+        "forecast", description="What a CSV or Parquet file holds. NetCDF holds everything."
+    )
+    timezone: Annotated[Annotated[str, AfterValidator(_check_zone)] | None, Shown("ZONE")] = Field(
+        None, description="Write times on this clock, with their offsets. By default, UTC."
+    )
 
 
 class StatusSettings(Logging, Reading):
