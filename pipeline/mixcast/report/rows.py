@@ -45,7 +45,7 @@ def tables(data: xr.Dataset, order: Sequence[str], timezone: str | None) -> Iter
 def write_parquet(rows: Iterator[pa.Table], path: Path) -> None:
     import pyarrow.parquet as pq
 
-    plain = (pa.table(map(_decoded, each.columns), each.column_names) for each in rows)
+    plain = (pa.table([*map(_decoded, each.columns)], each.column_names) for each in rows)
     first = next(plain)
     keys = [field.name for field in first.schema if field.type != pa.float32()]
     with pq.ParquetWriter(path, first.schema, use_dictionary=keys) as writer:

@@ -86,18 +86,17 @@ def _write_netcdf(data: xr.Dataset, path: Path) -> None:
     """Times stay in UTC, as the CF conventions expect. Dask streams it, a chunk at a time."""
     import dask
 
-    chunks = {}
-    for variable in data.values():
-        chunks |= variable.encoding.get("preferred_chunks", {})
-    plain = data.drop_encoding()
-    for name, variable in plain.variables.items():
+    def streamed(variable: xr.Variable) -> xr.Variable:
         if variable.dtype.kind == "T":  # NumPy's strings, which NetCDF does not know
-            plain[name] = variable.astype(object)
-    large = {name: plain[name].variable for name in plain if plain[name].dtype.kind == "f"}
-    plain = plain.assign(
-        {name: v.chunk({d: chunks.get(d, -1) for d in v.dims}) for name, v in large.items()}
-    )
-    plain.attrs = {key: _attribute(value) for key, value in plain.attrs.items()}
+            return variable.astype(object)
+        is_large = variable.dtype.kind == "f" and variable.ndim > 1
+        return (
+            variable.chunk(variable.encoding.get("preferred_chunks", {})) if is_large else variable
+        )
+
+    variables = {name: streamed(variable) for name, variable in data.variables.items()}
+    plain = xr.Dataset(variables).set_coords(data.coords).drop_encoding()
+    plain.attrs = {key: _attribute(value) for key, value in data.attrs.items()}
     with dask.config.set(scheduler="synchronous"):
         plain.to_netcdf(path, engine="netcdf4")
 
