@@ -40,6 +40,8 @@ class Piece:
     array: Any
     """A `Loadable` to be read at `key`, or the values themselves in a NumPy or Dask array."""
     key: Key | None
+    axes: tuple[int, ...]
+    """The array's axes in the order of the request's."""
     shape: tuple[int, ...]
     columns: Key
     runs: Integers
@@ -48,13 +50,18 @@ class Piece:
     """The time of each row, kept only where stamps repeat, for the message if they disagree."""
 
     def load(self, dtype: np.dtype) -> np.ndarray:
-        if self.key is None:
-            values = np.array(self.array, dtype, order="C")
-        else:
-            values = np.ascontiguousarray(self.array.load(self.key), dtype)
-        if max(np.fmax.reduce(values, None), -np.fmin.reduce(values, None)) > _NETCDF_FILL:
-            values = np.where(np.abs(values) > _NETCDF_FILL, np.nan, values)
-        return values.reshape(-1, *self.shape)
+        return load_values(self.array, self.key, dtype, self.axes).reshape(-1, *self.shape)
+
+
+def load_values(array: Any, key: Key | None, dtype: np.dtype, axes: Sequence[int]) -> np.ndarray:
+    """A new C-ordered array, in which whatever is not a finite value is NaN."""
+    if key is None:
+        values = np.array(array.transpose(*axes), dtype, order="C")
+    else:
+        values = np.ascontiguousarray(array.load(key).transpose(axes), dtype)
+    if max(np.fmax.reduce(values, None), -np.fmin.reduce(values, None)) > _NETCDF_FILL:
+        return np.where(np.abs(values) > _NETCDF_FILL, np.nan, values)
+    return values
 
 
 @dataclass(frozen=True, eq=False)

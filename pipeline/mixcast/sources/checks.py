@@ -57,6 +57,9 @@ def candidates(files: Sequence[Opened]) -> list[str]:
 
 def choose(files: Sequence[Opened], variables: Sequence[str], where: str) -> list[str]:
     known = candidates(files)
+    # A table's column, such as "LBMP ($/MWHr)", is stored under a plainer name.
+    titles = {v.attrs.get("long_name"): str(n) for n, v in files[0].dataset.variables.items()}
+    variables = [name if name in known else titles.get(name, name) for name in variables]
     for name in variables:
         if name not in known:
             raise InputError(
@@ -156,9 +159,8 @@ def _time_axis(array: xr.DataArray, name: str) -> tuple[str, np.ndarray]:
     if len(axes) != 1:
         raise InputError(f"{name} has {len(axes)} time axes ({', '.join(axes)}). Keep just one.")
     ((dim, axis),) = axes.items()
-    stamps = axis.values
-    if isinstance(axis.dtype, pd.DatetimeTZDtype):
-        stamps = axis.to_index().tz_convert(None).to_numpy()
+    zoned = isinstance(axis.dtype, pd.DatetimeTZDtype)
+    stamps = axis.to_index().tz_convert(None).to_numpy() if zoned else axis.values
     if pd.isna(stamps).any():
         raise InputError(
             f"{name} has no time at position {pd.isna(stamps).argmax()} of {dim}. "
@@ -175,12 +177,8 @@ def _output_coords(array: xr.DataArray, dims: tuple[str, ...], name: str) -> xr.
             values = coord.values
             if isinstance(array.indexes.get(key) if key in dims else None, pd.MultiIndex):
                 values = np.array(["/".join(map(str, label)) for label in values])
-            if values.dtype.kind in "SO":
-                values = np.vectorize(_text, [object])(values)
-            elif values.dtype.kind in "UT":
-                values = values.astype(object)
             attrs = {k: v for k, v in coord.attrs.items() if k not in _LINKS}
-            coords[key] = (coord.dims, values, attrs)
+            coords[key] = (coord.dims, as_labels(values), attrs)
     result = xr.Dataset(coords=coords)
     for dim in dims:
         if (labels := result.get_index(dim)).has_duplicates:
@@ -189,6 +187,13 @@ def _output_coords(array: xr.DataArray, dims: tuple[str, ...], name: str) -> xr.
                 "Outputs are told apart by label, so rename or drop one."
             )
     return result
+
+
+def as_labels(values: np.ndarray) -> np.ndarray:
+    """Numbers and times as they are, and anything else as Python strings."""
+    if values.dtype.kind in "SO":
+        return np.vectorize(_text, [object])(values)
+    return values.astype(object) if values.dtype.kind in "UT" else values
 
 
 def _text(label: Any) -> str:

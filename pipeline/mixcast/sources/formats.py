@@ -2,7 +2,6 @@
 
 import glob
 import os
-import re
 import warnings
 from collections.abc import Callable, Sequence
 from pathlib import Path
@@ -14,6 +13,7 @@ import xarray as xr
 from mixcast.errors import InputError, MixcastError
 from mixcast.sources.arrays import NETCDF_LOCK
 from mixcast.sources.checks import Opened, is_time, time_axes
+from mixcast.store import places
 
 _UNDECODED = {"_FillValue", "missing_value", "scale_factor", "add_offset"}
 _ZARR_MARKS = ("zarr.json", ".zgroup", ".zmetadata", ".zarray")
@@ -25,8 +25,7 @@ def describe(source: Any) -> str:
         return describe(source[0]) + (f" and {len(source) - 1} more" if source[1:] else "")
     if not isinstance(source, str | os.PathLike):
         return f"the {type(source).__name__}"
-    text = os.fspath(source)
-    return re.sub(r"(?<=://).*@|\?.*", "", text) if "://" in text else text
+    return places.redact(source)
 
 
 def open_files(source: Any, **table_options: Any) -> list[Opened]:
@@ -43,7 +42,7 @@ def open_files(source: Any, **table_options: Any) -> list[Opened]:
             f"Cannot read {name}. Give a path, a glob or a URL, a list of those, "
             "an xarray DataArray or Dataset, or a pandas DataFrame."
         )
-    paths = [os.fspath(path) for path in paths]
+    paths = [os.fspath(path).removeprefix("file://") for path in paths]
     if not paths[0].endswith((".nc", ".zarr")) and all(map(_tables().is_table, paths)):
         return [Opened(name, _tables().read_tables(paths, **table_options))]
     return [_open_path(match) for path in paths for match in _expand(path)]
@@ -96,8 +95,7 @@ def _is_zarr(path: str) -> bool:
 def _open_zarr(path: str) -> tuple[xr.Dataset, None]:
     with warnings.catch_warnings():
         warnings.filterwarnings("ignore", ".*consolidated metadata")
-        store = Path(path).absolute()
-        return xr.open_dataset(store, engine="zarr", cache=False), None
+        return xr.open_dataset(places.zarr_store(path), engine="zarr", cache=False), None
 
 
 def _open_netcdf(path: str) -> tuple[xr.Dataset, Callable[[], None]]:

@@ -5,13 +5,16 @@ import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any
+from typing import Any, TypeAlias
 
 import numpy as np
 import pandas as pd
 import xarray as xr
 
 from mixcast.sources.calendars import Integers
+
+Box: TypeAlias = Sequence[Integers]
+"""Positions along each output dimension."""
 
 BLOCK_SIZE = 1024
 _PANEL_BLOCKS = 16
@@ -93,6 +96,28 @@ class Outputs:
         blocks = [self.blocks[index] for index in _spread(len(self.blocks), enough)]
         pool = np.concatenate([self.flat_indices(block) for block in blocks])
         return np.sort(pool[_spread(len(pool), count)])
+
+    def boxes_around(self, flat_indices: Any) -> tuple[list[Box], list[Integers], Integers]:
+        """Small boxes that hold scattered outputs, and where in each box they stand.
+
+        Also the order that puts the picks, joined end to end, as `flat_indices` has them.
+        """
+        count = len(flat_indices)
+        points = np.array(self.unravel(flat_indices), int).reshape(-1, count)
+        groups = [np.arange(count)]
+        if math.prod(len(np.unique(axis)) for axis in points) > 4 * count:
+            cells = points // np.array(list(self.chunks.values()))[:, None]
+            block = np.unique(cells, axis=1, return_inverse=True)[1].ravel()
+            groups = [np.flatnonzero(block == index) for index in range(block.max() + 1)]
+        boxes: list[Box] = []
+        picks = []
+        for group in groups:
+            boxes.append([np.unique(axis) for axis in points[:, group]])
+            pick = np.zeros_like(group)
+            for side, axis in zip(boxes[-1], points[:, group], strict=True):
+                pick = pick * len(side) + np.searchsorted(side, axis)
+            picks.append(pick)
+        return boxes, picks, np.argsort(np.concatenate(groups))
 
 
 def spans(length: int, size: int) -> list[slice]:

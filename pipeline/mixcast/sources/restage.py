@@ -11,7 +11,6 @@ import uuid
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -22,6 +21,7 @@ from mixcast.sources.assemble import as_task
 from mixcast.sources.calendars import Integers
 from mixcast.sources.outputs import spans
 from mixcast.sources.stack import Part, Stack
+from mixcast.store.places import Disk, Place, place_at
 
 _TILE_BYTES = 2**25
 _MOST_TILE_BYTES = 2**27
@@ -30,7 +30,7 @@ _TOLERABLE_WASTE_BYTES = 2**28
 
 @dataclass(frozen=True)
 class Tiles:
-    folder: Any
+    place: Place
     dtype: np.dtype
     shape: tuple[int, ...]
     tile: tuple[int, ...]
@@ -38,32 +38,36 @@ class Tiles:
     skip: int
     """Rows before the window, which line tiles up with the source's chunks and are not stored."""
 
-    def bounds(self, place: Sequence[int]) -> list[slice]:
+    def bounds(self, at: Sequence[int]) -> list[slice]:
         """The stored part of the tile at a place in the grid of tiles."""
         lowest = (self.skip, *[0] * len(self.block))
         return [
-            slice(max(at * size, low), min((at + 1) * size, length))
-            for at, size, low, length in zip(place, self.tile, lowest, self.shape, strict=True)
+            slice(max(n * size, low), min((n + 1) * size, length))
+            for n, size, low, length in zip(at, self.tile, lowest, self.shape, strict=True)
         ]
 
-    def _path(self, place: Sequence[int]) -> Path:
-        return self.folder / "-".join(map(str, place))
-
-    def write(self, place: Sequence[int], loaded: Iterator[np.ndarray]) -> None:
-        shape = [span.stop - span.start for span in self.bounds(place)]
+    def write(self, at: Sequence[int], loaded: Iterator[np.ndarray]) -> None:
+        shape = [span.stop - span.start for span in self.bounds(at)]
         values = next(loaded).reshape(shape)
-        self.folder.mkdir(parents=True, exist_ok=True)
-        with self._path(place).open("wb") as file:
-            for cell in itertools.product(*map(spans, shape[1:], self.block)):
-                file.write(np.ascontiguousarray(values[:, *cell]))
+        cells = itertools.product(*map(spans, shape[1:], self.block))
+        blocks = (values[:, *cell].tobytes() for cell in cells)
+        if not isinstance(self.place, Disk):
+            return self.place.write(_name(at), b"".join(blocks))
+        # Scratch need not outlive a crash, so it is not synced. The rename keeps a repeated
+        # task from emptying a tile that is being read.
+        unfinished = self.place.path / uuid.uuid4().hex
+        with unfinished.open("wb") as file:
+            file.writelines(blocks)
+        unfinished.replace(self.place.path / _name(at))
+        return None
 
     def load(self, key: Key) -> np.ndarray:
         rows = expand(key[0]) + self.skip
         return gather(self._read, (rows, *key[1:]), (self.tile[0], *self.block))
 
     def _read(self, box: tuple[slice, ...]) -> np.ndarray:
-        place = [span.start // size for span, size in zip(box, self.tile, strict=True)]
-        rows, *columns = self.bounds(place)
+        at = [span.start // size for span, size in zip(box, self.tile, strict=True)]
+        rows, *columns = self.bounds(at)
         widths = [span.stop - span.start for span in columns]
         shape, within = [rows.stop - rows.start], [_from(rows.start, box[0])]
         offset = 0
@@ -72,10 +76,23 @@ class Tiles:
             offset += math.prod(shape) * (start - tile.start) * math.prod(widths[axis + 1 :])
             shape.append(min(size, tile.stop - start))
             within.append(_from(start, span))
-        values = np.fromfile(
-            self._path(place), self.dtype, math.prod(shape), offset=offset * self.dtype.itemsize
-        )
-        return values.reshape(shape)[*within]
+        return self._range(_name(at), offset, math.prod(shape)).reshape(shape)[*within]
+
+    def _range(self, name: str, offset: int, count: int) -> np.ndarray:
+        start, end = offset * self.dtype.itemsize, (offset + count) * self.dtype.itemsize
+        if isinstance(self.place, Disk):
+            return np.fromfile(self.place.path / name, self.dtype, count, offset=start)
+        from zarr.abc.store import RangeByteRequest
+        from zarr.core.buffer import default_buffer_prototype
+        from zarr.core.sync import sync
+
+        store = self.place.zarr_store(read_only=True)
+        found = sync(store.get(name, default_buffer_prototype(), RangeByteRequest(start, end)))
+        return found.as_numpy_array().view(self.dtype).copy()
+
+
+def _name(at: Sequence[int]) -> str:
+    return "-".join(map(str, at))
 
 
 def _from(origin: int, span: slice) -> slice:
@@ -122,14 +139,15 @@ def plan(stack: Stack, seconds: Integers, scratch: Any) -> tuple[Stack, list[Del
     outputs, first, tile = stack.outputs, stack.parts[0], _tile_shape(stack)
     skip = int(np.count_nonzero(first.seconds < seconds[0])) % min(first.chunks[0], tile[0])
     shape, block = (skip + len(seconds), *outputs.shape), tuple(outputs.chunks.values())
-    folder = Path(scratch).absolute() / uuid.uuid4().hex
-    tiles = Tiles(folder, stack.dtype, shape, tile, block, skip)
+    place = place_at(scratch) / uuid.uuid4().hex
+    place.create()
+    tiles = Tiles(place, stack.dtype, shape, tile, block, skip)
     tasks = []
-    for place in np.ndindex(*(math.ceil(n / size) for n, size in zip(shape, tile, strict=True))):
-        rows, *columns = tiles.bounds(place)
+    for at in np.ndindex(*(math.ceil(n / size) for n, size in zip(shape, tile, strict=True))):
+        rows, *columns = tiles.bounds(at)
         box = [np.arange(span.start, span.stop) for span in columns]
         requests = stack.requests(seconds[_from(skip, rows)], [box])
-        tasks.append(as_task("restage", partial(tiles.write, place), requests))
+        tasks.append(as_task("restage", partial(tiles.write, at), requests))
     dims = (first.dims[0], *outputs.dims)
     part = Part(first.name, tiles, dims, (tile[0], *block), seconds, outputs.labels)
     return replace(stack, parts=(part,)), tasks

@@ -13,12 +13,10 @@ import xarray as xr
 from dask.delayed import Delayed
 
 from mixcast.sources.arrays import Key, compact, expand, whole_chunks
-from mixcast.sources.assemble import Loadable, Piece, Request, as_task, find_runs
+from mixcast.sources.assemble import Loadable, Piece, Request, as_task, find_runs, load_values
 from mixcast.sources.calendars import Integers
-from mixcast.sources.outputs import Outputs, find_labels, spans
+from mixcast.sources.outputs import Box, Outputs, find_labels, spans
 
-Box: TypeAlias = Sequence[Integers]
-"""Positions along each output dimension."""
 Finish: TypeAlias = Callable[[np.ndarray], np.ndarray]
 _SCAN_VALUES = 2**16
 
@@ -53,8 +51,8 @@ class Part:
             slab, found = np.arange(max(start, rows.start), min(start + height, rows.stop)), []
             for columns in itertools.product(*map(spans, shape, cell)):
                 array, key = self.select((compact(slab), *columns))
-                piece = Piece(self.name, array, key, (), (), slab, None)
-                seen = slab[~np.isnan(piece.load(dtype).reshape(len(slab), -1)).all(1)]
+                values = load_values(array, key, dtype, range(len(self.dims)))
+                seen = slab[~np.isnan(values.reshape(len(slab), -1)).all(1)]
                 if seen.size and seen[end] == slab[end]:
                     return int(slab[end])
                 found += seen[[end]].tolist() if seen.size else []
@@ -121,6 +119,7 @@ class Stack:
         rows, runs = rows[order], find_runs(np.arange(len(rows)), targets[order])
         times = part.seconds[rows] if self.repeated.size else None
         row_key, array_dims = compact(rows), part.dims[1:]
+        axes = (0, *(1 + array_dims.index(d) for d in self.outputs.dims if d in array_dims))
         for index, box in enumerate(boxes):
             own = [place[positions] for place, positions in zip(places, box, strict=True)]
             there = [np.flatnonzero(positions >= 0) for positions in own]
@@ -130,27 +129,14 @@ class Stack:
                 }
                 array, key = part.select((row_key, *(at[dim] for dim in array_dims)))
                 shape, columns = tuple(map(len, there)), tuple(map(compact, there))
-                yield index, Piece(part.name, array, key, shape, columns, runs, times)
+                yield index, Piece(part.name, array, key, axes, shape, columns, runs, times)
 
     def read_blocks(self, seconds: Integers, finish: Finish) -> list[Delayed]:
         requests = self.requests(seconds, [block.positions for block in self.outputs.blocks])
         return [as_task("read", partial(_finish_one, finish), [request]) for request in requests]
 
     def read_points(self, seconds: Integers, flat_indices: Integers, finish: Finish) -> Delayed:
-        """Scattered outputs, read through a small box around those of each block."""
-        points = np.array(self.outputs.unravel(flat_indices), int).reshape(-1, len(flat_indices))
-        groups = [np.arange(len(flat_indices))]
-        if math.prod(len(np.unique(axis)) for axis in points) > 4 * len(flat_indices):
-            cells = points // np.array(list(self.outputs.chunks.values()))[:, None]
-            block = np.unique(cells, axis=1, return_inverse=True)[1].ravel()
-            groups = [np.flatnonzero(block == index) for index in range(block.max() + 1)]
-        boxes, picks = [], []
-        for group in groups:
-            box = [np.unique(axis) for axis in points[:, group]]
-            inside = tuple(map(np.searchsorted, box, points[:, group]))
-            boxes.append(box)
-            picks.append(np.ravel_multi_index(inside, [len(b) for b in box]) if box else group * 0)
-        order = np.argsort(np.concatenate(groups))
+        boxes, picks, order = self.outputs.boxes_around(flat_indices)
         pick = partial(_finish_points, finish, picks, order)
         return as_task("sample", pick, self.requests(seconds, boxes))
 
