@@ -72,7 +72,9 @@ def _anchored(value: Any, folder: Path, key: str = "") -> Any:
         return value
     if key in _PATH_KEYS or (key == "cluster" and value.endswith(".toml")):
         is_pattern = key in {"source", "path", "covariates"} and "*" in value
-        return str(Path(glob.escape(str(folder)) if is_pattern else folder, Path(value).expanduser()))
+        return str(
+            Path(glob.escape(str(folder)) if is_pattern else folder, Path(value).expanduser())
+        )
     return value
 
 

@@ -1,4 +1,4 @@
-"""How good forecasts were, beside the seasonal naive forecast. Everything here adds up in blocks."""
+"""How good forecasts were, beside the seasonal naive forecast. It all adds up over blocks."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass

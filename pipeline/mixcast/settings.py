@@ -14,7 +14,7 @@ DEFAULT_QUANTILES = (0.05, 0.1, 0.2, 0.3, 0.4, 0.5, 0.6, 0.7, 0.8, 0.9, 0.95)
 
 
 class Shown:
-    """Marks a field with the word that stands for its value in help, and with whether it repeats."""
+    """The word that stands for a field's value in help, and whether its flag may repeat."""
 
     def __init__(self, word: str, *, repeats: bool = False) -> None:
         self.word, self.repeats = word, repeats

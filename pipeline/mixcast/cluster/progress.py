@@ -22,6 +22,9 @@ def timed(stage: str) -> Iterator[None]:
 @contextmanager
 def progress(stage: str) -> Iterator[Report]:
     """Time a stage, giving a function to call with the tasks done and their total."""
+    if not stage:  # merely fetching what an earlier stage made
+        yield lambda done, total: None
+        return
     if not (sys.stderr.isatty() and logger.isEnabledFor(logging.INFO)):
         with timed(stage):
             yield lambda done, total: None

@@ -108,8 +108,10 @@ class ForecastStore:
             for name in names
             if template.variables[name].dims[:1] == ("init_time",)
         }
-        if unplaced := set(template.data_vars).difference(by_issue):
-            raise ValueError(f"init_time must be the first dimension of {unplaced}")
+        for name in map(str, set(template.data_vars).difference(by_issue)):
+            if root:  # a backtest's scores are written once, with the store
+                raise ValueError(f"init_time must be the first dimension of {name}")
+            by_issue[name] = {str(dim): size for dim, size in template[name].sizes.items()}
         writer = Writer.onto(change.stage, by_issue, first_issue=first_issue)
         return Draft(writer, template, change, root)
 

@@ -1,0 +1,250 @@
+"""Issuing forecasts: prepare -> project -> infer -> mix -> calibrate, laid out as Dask tasks.
+
+Outputs go in blocks. A first pass adds up their projections, the latents are inferred in batches,
+and a second pass mixes them back into each block, which its worker calibrates and writes.
+"""
+
+import zlib
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from dask import delayed
+from dask.delayed import Delayed
+from numpy.typing import NDArray
+
+import mixgp
+from mixcast.cluster import Runner
+from mixcast.feed import Feed, Window, digest
+from mixcast.model import Model
+from mixcast.product import SHOWN_LATENTS, Product, Sums, Wanted, produce
+from mixcast.sources import Leads, Stamp
+from mixcast.stages import paths
+from mixcast.stages.calibrate import Calibration, Outlook, calibrate
+from mixcast.stages.infer import Process
+from mixcast.stages.inputs import FEWEST_OBSERVATIONS, Observed, State
+from mixcast.stages.mix import mix
+from mixcast.stages.prepare import Design, Prepared, prepare
+from mixcast.tasks import Additive, constant, tree_sum
+
+_LATENTS_A_TASK = 16
+_HELD_VALUES = 2**24  # prepared blocks are kept between the passes up to this size, else reread
+_MOST_SHOWN_STEPS = 168
+
+
+@dataclass(frozen=True)
+class Issue:
+    """A forecast to be made."""
+
+    init_time: Stamp
+    leads: Leads
+    model: Model
+    window: Window
+    lead_rows: NDArray  # where each lead lies in the span after the window
+    recent_times: Any  # the observations that are published with it, for plots
+    recent_rows: NDArray  # where they lie in the window, if they do
+
+    @classmethod
+    def at(
+        cls, init_time: Stamp, horizon: int, model: Model, feed: Feed, context: int = 0
+    ) -> "Issue":
+        clock, origin = feed.clock, feed.origin(init_time)
+        leads = clock.leads(init_time, horizon)
+        lead_rows = clock.step_of(init_time) + leads.offsets - origin - 1
+        first = max(origin + 1 - (context or model.about.context), model.about.first_step)
+        window = feed.window(init_time, first, model.about.span, int(lead_rows.max()) + 1)
+        shown = min(max(horizon, 2 * window.known.season), _MOST_SHOWN_STEPS)
+        recent = clock.stamps_between(clock.shift(init_time, 1 - shown), init_time)
+        return cls(
+            init_time, leads, model, window, lead_rows, recent, clock.step_of(recent) - first
+        )
+
+
+@dataclass(frozen=True)
+class Census(Additive):
+    """What the first pass saw."""
+
+    digests: list[bytes]
+    negative: bool
+    screened: int
+    skipped: list[NDArray]  # for each block, the outputs that get no forecast
+    unfitted: int  # outputs that have data now, and had too little when the model was fitted
+
+
+@dataclass(frozen=True)
+class Conditioned:
+    """An issue between the passes."""
+
+    issue: Issue
+    census: Census
+    latent_forecasts: dict[str, NDArray]
+    blocks: list[Delayed]
+    inferred: Delayed
+
+
+@dataclass(frozen=True)
+class _Block:
+    prepared: Prepared
+    rows: NDArray
+    skipped: NDArray
+    digest: bytes
+
+
+@dataclass(frozen=True)
+class _Inferred:
+    decoupling: mixgp.Decoupling
+    posterior: mixgp.LatentPosterior
+    outlook: Outlook
+    dependence: paths.Dependence | None
+
+
+def condition(
+    issues: Sequence[Issue], product: Product, feed: Feed, runner: Runner
+) -> list[Conditioned]:
+    """The first pass, for several issues side by side."""
+    hold = sum(issue.window.steps for issue in issues) * feed.source.outputs.size <= _HELD_VALUES
+    planned = [_prepare_project_infer(issue, product, hold) for issue in issues]
+    graphs = runner.persist(*planned, stage="prepare, project and infer")
+    facts = runner.compute(*(graph[0] for graph in graphs), stage="")
+    results = []
+    for issue, graph, (census, longest, latents) in zip(issues, graphs, facts, strict=True):
+        if longest < issue.window.steps:  # more gaps than can be solved for in memory
+            shorter = Issue.at(issue.init_time, len(issue.lead_rows), issue.model, feed, longest)
+            results += condition([shorter], product, feed, runner)
+            continue
+        _, inferred, design, *held = graph
+        results.append(
+            Conditioned(issue, census, latents, held or _prepare(issue, design), inferred)
+        )
+    return results
+
+
+def _prepare_project_infer(issue: Issue, product: Product, hold: bool) -> list[Delayed]:
+    model, steps = issue.model, issue.window.steps
+    seed = zlib.crc32(f"{product.seed} {model.clock.format(issue.init_time)}".encode())
+    from_errors = not model.about.settings["plain"] and paths.has_enough_errors(
+        steps, model.about.span
+    )
+    draws = 0 if from_errors else product.paths
+    decoupling = constant(model.process.decoupling(steps, model.about.span, draws, seed))
+
+    design = delayed(model.recipe.design)(constant(issue.window.known))
+    blocks = _prepare(issue, design)
+
+    summary = tree_sum([delayed(_project)(decoupling, b, index) for index, b in enumerate(blocks)])
+    longest, solved = delayed(_solve_gaps, nout=2)(decoupling, summary)
+
+    count = len(model.process.latents)
+    batches = [
+        range(count)[at : at + _LATENTS_A_TASK] for at in range(0, count or 1, _LATENTS_A_TASK)
+    ]
+    posterior = tree_sum([delayed(_infer)(decoupling, solved, batch) for batch in batches])
+    pooled = constant(model.process), constant(model.calibration)
+    inferred = delayed(_share)(decoupling, posterior, design, *pooled, product.paths - draws, seed)
+
+    census = tree_sum([delayed(_count)(block) for block in blocks])
+    facts = delayed((census, longest, delayed(_latent_forecasts)(posterior, issue.lead_rows)))
+    return [facts, inferred, design, *(blocks if hold else [])]
+
+
+def mix_and_calibrate(conditioned: Conditioned, wanted: Sequence[Delayed]) -> list[Delayed]:
+    """The second pass: for each block, its variables and its part of the aggregates."""
+    issue, about = conditioned.issue, conditioned.issue.model.about
+    floor = -np.inf if about.negative or conditioned.census.negative else 0.0
+    bounds = tuple(about.settings["bounds"] or (floor, np.inf))
+    rows = issue.lead_rows, issue.recent_rows
+    return [
+        delayed(_mix_and_calibrate)(
+            block, index, conditioned.inferred, bounds, *rows, wanted[index]
+        )
+        for index, block in enumerate(conditioned.blocks)
+    ]
+
+
+def _prepare(issue: Issue, design: Delayed) -> list[Delayed]:
+    states = issue.model.block_states(issue.window.source.outputs)
+    rotation = constant(issue.model.rotation)
+    pairs = zip(issue.window.blocks(), states, strict=True)
+    return [delayed(_prepare_block)(observed, design, state, rotation) for observed, state in pairs]
+
+
+def _prepare_block(observed: Observed, design: Design, state: State, rotation: NDArray) -> _Block:
+    prepared = prepare(observed, design, state)
+    skipped = ~prepared.fitted | np.isnan(prepared.values).all(axis=0)
+    return _Block(prepared, state["rows"] @ rotation, skipped, digest(observed))
+
+
+def _project(decoupling: mixgp.Decoupling, block: _Block, index: int) -> mixgp.Summary:
+    return decoupling.summarise(block.prepared.residuals, block.rows, index)
+
+
+def _solve_gaps(decoupling: mixgp.Decoupling, summary: mixgp.Summary) -> tuple[int, Any]:
+    longest = summary.longest_context
+    return longest, decoupling.solve(summary) if longest == len(summary.series) else None
+
+
+def _infer(decoupling: mixgp.Decoupling, solved: mixgp.Summary | None, latents: range) -> Any:
+    return solved and decoupling.infer(solved, latents)
+
+
+def _share(
+    decoupling: mixgp.Decoupling,
+    posterior: mixgp.LatentPosterior | None,
+    design: Design,
+    process: Process,
+    calibration: Calibration,
+    count: int,
+    seed: int,
+) -> _Inferred | None:
+    if posterior is None:
+        return None
+    series = posterior.series
+    tied = paths.dependence(process, series, design.known.span, count, seed) if count else None
+    return _Inferred(decoupling, posterior, calibration.outlook(process, series, design), tied)
+
+
+def _mix_and_calibrate(
+    block: _Block,
+    index: int,
+    inferred: _Inferred,
+    bounds: tuple[float, float],
+    lead_rows: NDArray,
+    recent_rows: NDArray,
+    wanted: Wanted,
+) -> tuple[dict[str, NDArray], Sums | None]:
+    mixed = mix(inferred.decoupling, inferred.posterior, block.prepared, block.rows, index)
+    marginals = calibrate(mixed, inferred.outlook, bounds)
+    arrays, sums = produce(wanted, mixed, marginals, inferred.dependence, lead_rows, block.skipped)
+
+    values = block.prepared.values
+    inside = (recent_rows >= 0) & (recent_rows < len(values))
+    arrays["recent"] = np.where(inside[:, None], values.take(recent_rows, 0, mode="clip"), np.nan)
+    arrays["screened"], arrays["loading"] = block.prepared.screened, _leading(block.rows)
+    return arrays, sums
+
+
+def _count(block: _Block) -> Census:
+    prepared = block.prepared
+    seen = np.isfinite(prepared.values[:, ~prepared.fitted]).sum(axis=0)
+    return Census(
+        [block.digest],
+        bool((prepared.values < 0).any()),
+        int(prepared.screened.sum()),
+        [np.flatnonzero(block.skipped)],
+        int((seen >= FEWEST_OBSERVATIONS).sum()),
+    )
+
+
+def _latent_forecasts(posterior: mixgp.LatentPosterior | None, lead_rows: NDArray) -> Any:
+    return posterior and {
+        "latent_mean": _leading(posterior.mean[lead_rows]),
+        "latent_std": _leading(np.sqrt(posterior.variance[lead_rows])),
+    }
+
+
+def _leading(by_latent: NDArray) -> NDArray:
+    """The latents that are published, with NaN for any that the model lacks."""
+    leading = np.full((len(by_latent), SHOWN_LATENTS), np.nan)
+    leading[:, : by_latent.shape[1]] = by_latent[:, :SHOWN_LATENTS]
+    return leading

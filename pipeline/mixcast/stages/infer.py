@@ -1,0 +1,90 @@
+"""Stage 3: the latent processes. Their kernels are fitted here, and mixgp conditions them."""
+
+from dataclasses import dataclass
+
+import numpy as np
+from numpy.typing import NDArray
+
+import mixgp
+from mixcast.stages.project import bridge
+from mixgp import Kernel, Matern12, Matern32, Periodic, White
+
+_COLUMNS = 96
+_REDRAWS = 3
+_ITERATIONS = 60
+
+
+@dataclass(frozen=True)
+class Process:
+    """The fitted kernels: one for each latent, and one for whatever is left of every output."""
+
+    latents: tuple[Kernel, ...]
+    private: Kernel
+
+    def decoupling(
+        self, context: int, span: int | None, samples: int = 0, seed: int = 0
+    ) -> mixgp.Decoupling:
+        """For the `span` steps after a context or, with no span, for the context's own gaps."""
+        return mixgp.Decoupling(self.latents, self.private, context, span, samples, seed)
+
+
+def starting_kernel(periods: dict[str, float]) -> Kernel:
+    """Slow drift, quick wander and cycles that fade, for a series of unit variance."""
+    if "day" in periods:
+        day, week = periods["day"], periods["week"]
+        return (
+            0.2 * Matern12(20 * day)
+            + 0.05 * Matern32(1.5 * day)
+            + 0.01 * Matern32(0.15 * day)
+            + 0.2 * Periodic(day, 1.0) * Matern12(60 * day)
+            + 0.05 * Periodic(day, 1.5) * Matern32(1.5 * day)
+            + 0.005 * Periodic(day, 0.3) * Matern12(8 * day)
+            + 0.05 * Periodic(week, 0.3) * Matern12(18 * week)
+            + 0.001 * Periodic(week, 0.03) * Matern12(18 * week)
+            + 0.001 * White()
+        )
+    kernel = 0.3 * Matern12(60.0) + 0.1 * Matern32(3.0) + 0.03 * White()
+    for period in periods.values():
+        kernel += 0.2 * Periodic(period, 1.0) * Matern12(40 * period)
+    return kernel
+
+
+def fit_kernel(
+    start: Kernel, series: NDArray, context: int, seed: int, *, warm: bool = False
+) -> Kernel:
+    """Fit one kernel to series (steps, count), cut into stretches as long as the context."""
+    columns = _stretches(series, context, seed)
+    if not np.nan_to_num(columns).any():
+        return start if warm else 1e-6 * start
+    kernel = mixgp.fit_kernel(start, bridge(columns), iterations=_ITERATIONS, rescale=not warm)
+    if np.isnan(columns).mean() < 0.01:
+        return kernel
+    # Gaps filled with anything smooth would pass for a lack of noise, so fill them with draws.
+    for redraw in range(_REDRAWS):
+        smoother = Process((), kernel).decoupling(len(columns), None, 1, seed + redraw)
+        drawn = smoother.run(columns, np.empty((columns.shape[1], 0))).paths
+        assert drawn is not None
+        kernel = mixgp.fit_kernel(kernel, drawn[..., 0], iterations=_ITERATIONS // _REDRAWS)
+    return kernel
+
+
+def private_series(completed: NDArray, seen: NDArray, rows: NDArray, latents: NDArray) -> NDArray:
+    """What the latents leave of a panel's outputs, NaN in gaps, at the private kernel's scale."""
+    varying = completed.std(axis=0) > 0
+    # Projecting off the basis also removes part of the private variance.
+    share = 1 - (rows[varying] ** 2).sum() / max(varying.sum(), 1)
+    if share < 1e-6:  # the latents are everything, and this kernel only guides the gap solver
+        return np.where(seen, completed, np.nan)[:, varying]
+    return np.where(seen, (completed - latents @ rows.T) / np.sqrt(share), np.nan)[:, varying]
+
+
+def _stretches(series: NDArray, context: int, seed: int) -> NDArray:
+    """Up to `_COLUMNS` stretches as columns, preferring those with the fewest gaps."""
+    length = min(context, len(series))
+    count = -(-len(series) * 2 // length) // 2
+    starts = np.linspace(len(series) - length, 0, count).astype(int)
+    columns = np.hstack([series[start : start + length] for start in starts])
+    missing = np.isnan(columns).mean(axis=0)
+    order = np.lexsort([np.random.default_rng(seed).random(len(missing)), missing.round(1)])
+    usable = order[missing[order] <= missing.min(initial=1) + 0.2]
+    return columns[:, usable[:_COLUMNS]].astype(float)
