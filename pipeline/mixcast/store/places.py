@@ -8,11 +8,13 @@ import re
 import secrets
 import shutil
 import socket
+import time
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Iterator
 from contextlib import AbstractContextManager, contextmanager, suppress
 from dataclasses import dataclass
 from datetime import UTC, datetime
+from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
 
@@ -30,7 +32,8 @@ def redact(location: Location) -> str:
     text = os.fspath(location)
     if "://" not in text:
         return text
-    return re.sub(r"://[^/]*@|://[^/:]*:(?!\d+(?:/|$))[^@]*@", "://", text).partition("?")[0]
+    # A secret key may hold a slash, so a colon before the first one also marks credentials.
+    return re.sub(r"://(?:[^/]*|[^/:]*:[^?]*)@", "://", text).partition("?")[0]
 
 
 @dataclass(frozen=True)
@@ -97,8 +100,8 @@ class Lock(ABC):
         """Put each key's bytes durably at its new key."""
 
     @abstractmethod
-    def commit(self, root: bytes) -> None:
-        """Replace the root's metadata durably, in one step."""
+    def commit(self, root: bytes, aside: str) -> None:
+        """Replace the root's metadata durably and in one step, by way of the key `aside`."""
 
 
 def this_process() -> dict[str, Any]:
@@ -176,17 +179,13 @@ class Disk(Place):
                 f"{self.url}: cannot write here ({error.strerror}). Choose another path."
             ) from None
         with file:
-            try:
-                fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
-                # The last holder unlinks the file, perhaps after it was opened here.
-                held = os.path.samestat(os.fstat(file.fileno()), path.stat())
-            except (BlockingIOError, FileNotFoundError):
-                held = False
-            if not held:
+            # `holder` takes a shared lock for an instant, which must not turn a run away.
+            if not any(_take(file.fileno(), path, pause) for pause in (0.0, 0.05)):
                 raise self.busy(self.holder())
             try:
-                file.truncate(0)
-                file.write(json.dumps(this_process()).encode())
+                with suppress(OSError):  # on a full disk, the holder is who can make room
+                    file.truncate(0)
+                    file.write(json.dumps(this_process()).encode())
                 yield
             finally:
                 path.unlink(missing_ok=True)
@@ -222,11 +221,21 @@ class _DiskLock(Lock):
         for folder in folders:
             _sync(folder)
 
-    def commit(self, root: bytes) -> None:
-        self.disk.write(f"{PRIVATE}/{ROOT}", root)
-        self.move({f"{PRIVATE}/{ROOT}": ROOT})
+    def commit(self, root: bytes, aside: str) -> None:
+        self.disk.write(aside, root)
+        self.move({aside: ROOT})
         with suppress(PermissionError):  # a new store's own name must last too
             _sync(self.disk.path.parent)
+
+
+def _take(descriptor: int, path: Path, pause: float) -> bool:
+    time.sleep(pause)
+    try:
+        fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        # The last holder unlinks the file, perhaps after it was opened here.
+        return os.path.samestat(os.fstat(descriptor), path.stat())
+    except (BlockingIOError, FileNotFoundError):
+        return False
 
 
 def _sync(folder: Path) -> None:
@@ -251,10 +260,12 @@ def place_at(location: Location) -> Place:
             f"{redact(text)}: the URL holds credentials or a query. Remove them, and set "
             "AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY."
         )
-    try:
-        from mixcast.store.s3 import Bucket
-    except ModuleNotFoundError:
-        raise InputError(f"{text}: S3 needs an extra: pip install 'mixcast[s3]'") from None
+    if not (find_spec("obstore") and find_spec("boto3")):
+        raise InputError(f"{text}: S3 needs an extra: pip install 'mixcast[s3]'")
+    if not re.fullmatch(r"s3://[\w.-]+(/(?!\.\.?(/|$))[^/]+)*/*", text):
+        raise InputError(f"{text}: this is not of the form s3://bucket/folder/name.zarr.")
+    from mixcast.store.s3 import Bucket
+
     return Bucket(text.rstrip("/"))
 
 

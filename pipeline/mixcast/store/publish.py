@@ -23,13 +23,12 @@ import numpy as np
 
 from mixcast.errors import InputError, MixcastError
 from mixcast.store.arrays import Array, chunk_key, plain
-from mixcast.store.places import PRIVATE, ROOT, Location, Lock, Place, place_at
+from mixcast.store.places import LOCK, PRIVATE, ROOT, Location, Lock, Place, place_at
 from mixcast.store.root import FORMAT_VERSION, KIND, Root, read_root
 
 logger = logging.getLogger(__name__)
 
 _JOURNAL = f"{PRIVATE}/journal"
-_LOCK_NAME = "lock"
 
 
 @dataclass(frozen=True)
@@ -56,7 +55,7 @@ class Session:
 
     def __init__(self, place: Place, kind: str, lock: Lock) -> None:
         self.place, self.kind, self._lock = place, kind, lock
-        self.root = read_root(place, kind)
+        self.root: Root | None = None
 
     def scratch(self) -> str:
         """A new directory or prefix that workers reach, and that goes when the lock does."""
@@ -74,6 +73,7 @@ class Session:
     def _publish(self, stage: Stage, keys: list[str], root: Root) -> None:
         before = self.root.nodes() if self.root else {}
         journal = {
+            "creates": self.root is None,
             "chunks": keys,
             "shapes": {name: array.shape for name, array in root.arrays.items()},
             "nodes": sorted({*before, *root.nodes()}),
@@ -81,13 +81,15 @@ class Session:
         stage.put_bytes(_JOURNAL, json.dumps(journal).encode())
         self._move(stage, [_JOURNAL])
         self._move(stage, keys)
-        self._lock.commit(root.to_bytes())
+        self._lock.commit(root.to_bytes(), aside=self._key_aside(stage, ROOT))
         self.root = root
         self._finish(journal, current=before)
 
     def _move(self, stage: Stage, keys: Collection[str]) -> None:
-        prefix = stage.place.url.removeprefix(f"{self.place.url}/")
-        self._lock.move({f"{prefix}/{quote(key, safe='')}": key for key in keys})
+        self._lock.move({self._key_aside(stage, key): key for key in keys})
+
+    def _key_aside(self, stage: Stage, key: str) -> str:
+        return f"{stage.place.url.removeprefix(self.place.url + '/')}/{quote(key, safe='')}"
 
     def _finish(self, journal: dict[str, Any], current: dict[str, Any]) -> None:
         """Make all else agree with the root, given the nodes whose own metadata is `current`."""
@@ -103,14 +105,14 @@ class Session:
         self._lock.check()
         gone = [name for name in journal["nodes"] if name not in nodes and "/" not in name]
         self.place.remove(gone)
-        self.place.remove([_JOURNAL])
+        self.place.remove([_JOURNAL])  # last, so that an interruption is finished later
 
     def _recover(self) -> None:
         """Complete or undo an interrupted commit, and drop whatever was put aside."""
-        self._lock.check()
-        self._drop_asides()  # first, since the disk may be full
+        # First, since it makes room on a full disk and disarms a holder that was only frozen.
+        self._drop_asides()
+        self.root = read_root(self.place, self.kind)
         if (text := self.place.read(_JOURNAL)) is not None:
-            self.root = read_root(self.place, self.kind)
             journal = json.loads(text)
             if self.root:
                 self._scrub(self.root, journal)
@@ -119,7 +121,10 @@ class Session:
 
     def _drop_asides(self) -> None:
         private = self.place / PRIVATE
-        private.remove(set(private.names()) - {_LOCK_NAME, "journal"})
+        # Listed before the check, so that nothing of a successor's can be among them.
+        if asides := {f"{PRIVATE}/{name}" for name in private.names()} - {LOCK, _JOURNAL}:
+            self._lock.check()
+            self.place.remove(asides)
 
     def _scrub(self, root: Root, journal: dict[str, Any]) -> None:
         """Blank what was moved in beyond the committed shapes, or later growth would show it."""
@@ -159,6 +164,8 @@ class Change:
                 "so nothing was published. Check that every worker sees the same store."
             )
         attrs = plain(attrs) | {KIND: session.kind, "format_version": FORMAT_VERSION}
+        # Two runs never write the same root, so each can tell whether a commit was its own.
+        attrs["commit"] = secrets.token_hex(8)
         root = Root(session.place, attrs, self.stage.arrays, dict(groups or {}))
         session._publish(self.stage, keys, root)
         return root
@@ -188,7 +195,8 @@ def _refuse_foreign(place: Place, kind: str) -> None:
     journal = json.loads(place.read(_JOURNAL) or "{}")
     if read_root(place, kind) is not None:
         return
-    if names.difference(journal.get("nodes", ())) or place.is_file():
+    unfinished = journal["nodes"] if journal.get("creates") else ()
+    if names.difference(unfinished) or place.is_file():
         raise InputError(
             f"{place.url}: this already holds something that is not a {kind} store from mixcast. "
             "Give a new path, or move it away."
