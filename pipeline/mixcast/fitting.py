@@ -108,6 +108,7 @@ def fit(
     workspace: Workspace,
     store: Any = None,
     previous: Model | None = None,
+    calibrated: bool = True,
 ) -> Model:
     """Fit to what was known at `init_time`, and save in the model `store` if there is one."""
     runner, outputs = workspace.runner, feed.source.outputs
@@ -147,7 +148,7 @@ def fit(
     kernels = _fit_process(basis, panel, rotation.shape[1], window, context, settings, previous)
     (process,) = runner.compute(kernels, stage="infer")
 
-    origins = past_origins(window.known, settings.seed)
+    origins = past_origins(window.known, settings.seed) if calibrated else np.arange(0)
     vintages = feed.vintages(window.known.first_step + origins, window.known.span, sample)
     learning = delayed(_learn_calibration)(
         panel, design, basis, origins, vintages, constant(process), context, shaping

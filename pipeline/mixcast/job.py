@@ -84,7 +84,7 @@ class Conditioned:
 
 
 @dataclass(frozen=True)
-class _Block:
+class PreparedBlock:
     prepared: Prepared
     rows: NDArray
     skipped: NDArray
@@ -115,7 +115,13 @@ def condition(
             continue
         _, inferred, design, *held = graph
         results.append(
-            Conditioned(issue, census, latents, held or _prepare(issue, design), inferred)
+            Conditioned(
+                issue,
+                census,
+                latents,
+                held or prepare_blocks(issue.model, issue.window, design),
+                inferred,
+            )
         )
     return results
 
@@ -130,16 +136,8 @@ def _prepare_project_infer(issue: Issue, product: Product, hold: bool) -> list[D
     decoupling = constant(model.process.decoupling(steps, model.about.span, draws, seed))
 
     design = delayed(model.recipe.design)(constant(issue.window.known))
-    blocks = _prepare(issue, design)
-
-    summary = tree_sum([delayed(_project)(decoupling, b, index) for index, b in enumerate(blocks)])
-    longest, solved = delayed(_solve_gaps, nout=2)(decoupling, summary)
-
-    count = len(model.process.latents)
-    batches = [
-        range(count)[at : at + _LATENTS_A_TASK] for at in range(0, count or 1, _LATENTS_A_TASK)
-    ]
-    posterior = tree_sum([delayed(_infer)(decoupling, solved, batch) for batch in batches])
+    blocks = prepare_blocks(model, issue.window, design)
+    longest, posterior = project_and_infer(decoupling, blocks, len(model.process.latents))
     pooled = constant(model.process), constant(model.calibration)
     inferred = delayed(_share)(decoupling, posterior, design, *pooled, product.paths - draws, seed)
 
@@ -150,9 +148,8 @@ def _prepare_project_infer(issue: Issue, product: Product, hold: bool) -> list[D
 
 def mix_and_calibrate(conditioned: Conditioned, wanted: Sequence[Delayed]) -> list[Delayed]:
     """The second pass: for each block, its variables and its part of the aggregates."""
-    issue, about = conditioned.issue, conditioned.issue.model.about
-    floor = -np.inf if about.negative or conditioned.census.negative else 0.0
-    bounds = tuple(about.settings["bounds"] or (floor, np.inf))
+    issue = conditioned.issue
+    bounds = issue.model.bounds(conditioned.census.negative)
     rows = issue.lead_rows, issue.recent_rows
     return [
         delayed(_mix_and_calibrate)(
@@ -162,20 +159,35 @@ def mix_and_calibrate(conditioned: Conditioned, wanted: Sequence[Delayed]) -> li
     ]
 
 
-def _prepare(issue: Issue, design: Delayed) -> list[Delayed]:
-    states = issue.model.block_states(issue.window.source.outputs)
-    rotation = constant(issue.model.rotation)
-    pairs = zip(issue.window.blocks(), states, strict=True)
+def prepare_blocks(model: Model, window: Window, design: Delayed) -> list[Delayed]:
+    states, rotation = model.block_states(window.source.outputs), constant(model.rotation)
+    pairs = zip(window.blocks(), states, strict=True)
     return [delayed(_prepare_block)(observed, design, state, rotation) for observed, state in pairs]
 
 
-def _prepare_block(observed: Observed, design: Design, state: State, rotation: NDArray) -> _Block:
+def project_and_infer(
+    decoupling: Delayed, blocks: Sequence[Delayed], latents: int
+) -> tuple[Delayed, Delayed]:
+    """The longest context whose gaps can be solved for, and the posterior if that is all of it."""
+    summary = tree_sum(
+        [delayed(_project)(decoupling, block, at) for at, block in enumerate(blocks)]
+    )
+    longest, solved = delayed(_solve_gaps, nout=2)(decoupling, summary)
+    batches = (
+        range(latents)[at:][:_LATENTS_A_TASK] for at in range(0, latents or 1, _LATENTS_A_TASK)
+    )
+    return longest, tree_sum([delayed(_infer)(decoupling, solved, batch) for batch in batches])
+
+
+def _prepare_block(
+    observed: Observed, design: Design, state: State, rotation: NDArray
+) -> PreparedBlock:
     prepared = prepare(observed, design, state)
     skipped = ~prepared.fitted | np.isnan(prepared.values).all(axis=0)
-    return _Block(prepared, state["rows"] @ rotation, skipped, digest(observed))
+    return PreparedBlock(prepared, state["rows"] @ rotation, skipped, digest(observed))
 
 
-def _project(decoupling: mixgp.Decoupling, block: _Block, index: int) -> mixgp.Summary:
+def _project(decoupling: mixgp.Decoupling, block: PreparedBlock, index: int) -> mixgp.Summary:
     return decoupling.summarise(block.prepared.residuals, block.rows, index)
 
 
@@ -205,7 +217,7 @@ def _share(
 
 
 def _mix_and_calibrate(
-    block: _Block,
+    block: PreparedBlock,
     index: int,
     inferred: _Inferred,
     bounds: tuple[float, float],
@@ -224,7 +236,7 @@ def _mix_and_calibrate(
     return arrays, sums
 
 
-def _count(block: _Block) -> Census:
+def _count(block: PreparedBlock) -> Census:
     prepared = block.prepared
     seen = np.isfinite(prepared.values[:, ~prepared.fitted]).sum(axis=0)
     return Census(

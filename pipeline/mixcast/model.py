@@ -59,6 +59,11 @@ class Model:
         about = self.about
         return f"model {about.id} of {self.outputs.size:,} outputs at {about.init_time}: {choices}"
 
+    def bounds(self, negative_since: bool = False) -> tuple[float, float]:
+        floor = -np.inf if self.about.negative or negative_since else 0.0
+        lower, upper = self.about.settings["bounds"] or (floor, np.inf)
+        return lower, upper
+
     def block_states(self, outputs: Outputs) -> list[Delayed]:
         """The state of each block of `outputs`, matched by label; zeros for unknown outputs."""
         positions = {

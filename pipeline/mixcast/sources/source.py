@@ -60,6 +60,10 @@ class Source:
             "those that share a step are averaged.",
         )
 
+    def extent(self) -> tuple[Stamp, Stamp]:
+        """The first and the last stamp, whether or not they hold values."""
+        return self.clock.stamp_of_slot(self._slots[0]), self.clock.stamp_of_slot(self._slots[-1])
+
     def first_observed(self) -> Stamp:
         return self._observed(False, None)
 

@@ -12,6 +12,7 @@ from mixgp import Kernel, Matern12, Matern32, Periodic, White
 _COLUMNS = 96
 _REDRAWS = 3
 _ITERATIONS = 60
+_TOLERANCE = 1e-6  # of the gap solver: results are published in single precision
 
 
 @dataclass(frozen=True)
@@ -25,7 +26,9 @@ class Process:
         self, context: int, span: int | None, samples: int = 0, seed: int = 0
     ) -> mixgp.Decoupling:
         """For the `span` steps after a context or, with no span, for the context's own gaps."""
-        return mixgp.Decoupling(self.latents, self.private, context, span, samples, seed)
+        return mixgp.Decoupling(
+            self.latents, self.private, context, span, samples, seed, _TOLERANCE
+        )
 
 
 def starting_kernel(periods: dict[str, float]) -> Kernel:

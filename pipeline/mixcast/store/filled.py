@@ -15,7 +15,7 @@ from mixcast.store.publish import Change, Session, locked
 from mixcast.store.schema import RECORD
 from mixcast.store.writer import Writer, arrays_like
 
-_TIMES_IN_A_CHUNK = 2048
+TIMES_IN_A_CHUNK = 2048
 
 
 @contextmanager
@@ -41,7 +41,7 @@ class FilledStore:
                 f"{self._session.place.url}: this already holds filled values, which are never "
                 "overwritten. Give a new --out, or delete it."
             )
-        grid = {str(dim): min(size, _TIMES_IN_A_CHUNK) for dim, size in template.sizes.items()}
+        grid = {str(dim): min(size, TIMES_IN_A_CHUNK) for dim, size in template.sizes.items()}
         change = self._session.change(arrays_like(template, grid | dict(chunks)))
         sizes = {str(name): change.stage.arrays[str(name)].sizes for name in template.data_vars}
         return Draft(Writer.onto(change.stage, sizes), template, change)

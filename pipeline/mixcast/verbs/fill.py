@@ -1,0 +1,165 @@
+"""`mixcast fill`: the process's posterior at the gaps, one stretch of the history at a time."""
+
+import json
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+import xarray as xr
+from dask import delayed
+from numpy.typing import NDArray
+
+import mixgp
+from mixcast.errors import InputError
+from mixcast.feed import Feed, open_data
+from mixcast.fitting import fit, model_settings
+from mixcast.job import PreparedBlock, prepare_blocks, project_and_infer
+from mixcast.model import Model
+from mixcast.records import digests_of, require_same, versions
+from mixcast.settings import FillSettings, FitSettings
+from mixcast.sources.outputs import spans
+from mixcast.stages.inputs import season_of
+from mixcast.stages.mix import mix
+from mixcast.store.arrays import to_json
+from mixcast.store.filled import TIMES_IN_A_CHUNK, filled_store
+from mixcast.store.places import redact
+from mixcast.store.root import open_dataset
+from mixcast.store.schema import RECORD, filled_template, placeholder, with_values
+from mixcast.tasks import Collector, assemble, constant, open_workspace
+from mixcast.verbs.common import cpu_seconds, optional, passing_model_store
+
+_NODES, _WEIGHTS = np.polynomial.hermite_e.hermegauss(5)
+
+
+def run(data: Any, given: FillSettings) -> xr.Dataset:
+    settings = FitSettings.model_validate(dict(given) | {"lags": False})
+    source = open_data(data, settings)
+    feed, clock, outputs = Feed.of(source, settings), source.clock, source.outputs
+    times = clock.stamps_between(*source.extent())
+    first = int(clock.step_of(times[0]))
+    horizon = max(min(season_of(clock.periods), len(times) // 8), 1)
+    template = filled_template(
+        times, outputs.coords, outputs.dims, source.attrs, source.name, time_dim=source.time_dim
+    )
+    # Observed values pass through unchanged, so they keep their precision.
+    template["filled"] = placeholder(
+        template["filled"].sizes, source.dtype, **template["filled"].attrs
+    )
+
+    with (
+        optional(filled_store, settings.out) as store,
+        open_workspace(settings, source, store, 2 * cpu_seconds(source, fits=1)) as workspace,
+    ):
+        runner, feed = workspace.runner, feed.restaged(first, times[-1], workspace)
+        whole = feed.window(times[-1], first, 0)
+        made_with = model_settings(settings) | {
+            "data": whole.fingerprint(digests_of(whole, runner))
+        }
+        if store and store.record:
+            require_same(
+                redact(str(settings.out)), store.record["made_with"], made_with, "Give a new --out."
+            )
+            return open_dataset(str(settings.out), "filled")
+        with passing_model_store(store, "fill") as models:
+            model = fit(
+                feed, source.last_observed(), horizon, settings, workspace, models, calibrated=False
+            )
+        draft = store.draft(template, outputs.chunks) if store else None
+        writer = constant(draft.writer if draft else Collector())
+        done = _fill_stretches(model, feed, times, writer, runner)
+        counts = dict(
+            zip(("gaps", "screened", "left"), sum(count for _, count in done).tolist(), strict=True)
+        )
+        record = {
+            "versions": versions(),
+            "made_with": made_with,
+            "model": model.choices(),
+            **counts,
+        }
+        if draft:
+            draft.commit(record)
+            return open_dataset(str(settings.out), "filled")
+    values = assemble([written for written, _ in done], template.variables)
+    return with_values(template, values).assign_attrs({RECORD: to_json(record)})
+
+
+def describe(filled: xr.Dataset, settings: FillSettings) -> str:
+    record = json.loads(filled.attrs[RECORD])
+    left = (
+        f", and left {record['left']:,} in outputs with too little data" if record["left"] else ""
+    )
+    return f"{redact(str(settings.out))}: filled {record['gaps']:,} gaps and {record['screened']:,} glitches{left}"
+
+
+def _fill_stretches(model: Model, feed: Feed, times: Any, writer: Any, runner: Any) -> list[Any]:
+    """Each chunk of times is conditioned on half a context either side of it."""
+    source, margin, steps = feed.source, model.about.context // 2, feed.clock.step_of(times)
+    noise = float(mixgp.predictor(model.process.private, 64, 1).variance[0] ** 0.5)
+    stretches, planned = spans(len(times), TIMES_IN_A_CHUNK), []
+    for stretch in stretches:
+        first = int(max(steps[stretch].min() - margin, steps[0]))
+        window = feed.window(times[min(stretch.stop + margin, len(times)) - 1], first, 0)
+        design = delayed(model.recipe.design)(constant(window.known))
+        decoupling = constant(model.process.decoupling(window.steps, None))
+        blocks = prepare_blocks(model, window, design)
+        _, posterior = project_and_infer(decoupling, blocks, len(model.process.latents))
+        planned.append((window, decoupling, design, posterior))
+    posteriors = runner.persist(*(plan[-1] for plan in planned), stage="prepare, project and infer")
+
+    tasks = []
+    for stretch, (window, decoupling, design, _), posterior in zip(
+        stretches, planned, posteriors, strict=True
+    ):
+        rows = steps[stretch] - window.known.first_step
+        blocks = zip(
+            source.outputs.blocks,
+            prepare_blocks(model, window, design),
+            source.read_at(times[stretch]),
+            strict=True,
+        )
+        for block, prepared, observed in blocks:
+            filled = delayed(_fill)(
+                decoupling, posterior, prepared, observed, rows, model.bounds(), noise
+            )
+            tasks.append(delayed(_write)(filled, writer, {source.time_dim: stretch} | block.region))
+    return list(runner.compute(*tasks, stage="mix"))
+
+
+def _fill(
+    decoupling: mixgp.Decoupling,
+    posterior: mixgp.LatentPosterior | None,
+    block: PreparedBlock,
+    observed: NDArray,
+    rows: NDArray,
+    bounds: tuple[float, float],
+    noise: float,
+) -> tuple[NDArray, NDArray, NDArray]:
+    if posterior is None:
+        raise InputError(
+            "There are too many gaps to fill together. Give --latents 0 to fill each output from "
+            "its own values, or split the outputs over several jobs."
+        )
+    prepared = block.prepared
+    absent, unused = np.isnan(observed), np.isnan(prepared.values[rows])
+    wanted = (absent | unused) & prepared.fitted
+    filled, std = observed.copy(), np.where(absent, np.nan, 0)
+    if (some := wanted.any(axis=1)).any():
+        mixed, at = mix(decoupling, posterior, prepared, block.rows, 0), rows[some]
+        # One pass of a repeated hour may be missing, though the step that both share is not.
+        spread = np.where(unused[some], mixed.std[at], noise)
+        values = np.clip(
+            prepared.restore(mixed.mean[at] + _NODES[:, None, None] * spread, at), *bounds
+        )
+        mean = np.average(values, 0, _WEIGHTS)
+        filled[wanted] = mean[wanted[some]]
+        std[wanted] = np.sqrt(np.average((values - mean) ** 2, 0, _WEIGHTS))[wanted[some]]
+    counts = [wanted & absent, wanted & ~absent, absent & ~wanted]
+    return filled, std, np.array([np.count_nonzero(count) for count in counts])
+
+
+def _write(made: tuple[NDArray, NDArray, NDArray], writer: Any, region: Mapping[str, slice]) -> Any:
+    filled, std, counts = made
+    shape = [part.stop - part.start for part in region.values()]
+    return writer.write(
+        None, region, {"filled": filled.reshape(shape), "filled_std": std.reshape(shape)}
+    ), counts
