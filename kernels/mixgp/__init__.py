@@ -18,20 +18,25 @@ from mixgp.decoupled.results import LatentPosterior, Mixed, Summary
 from mixgp.decoupled.steps import Decoupling
 from mixgp.inference.optimise import maximise
 from mixgp.means import LinearMean, Mean
-from mixgp.multioutput.mixing import Independent, Mixing
+from mixgp.multioutput.mixing import Independent, Kronecker, Mixing
+from mixgp.multioutput.orthogonal import Orthogonal, principal_components
 from mixgp.multioutput.pairs import Grid, Pairs, gather
 from mixgp.multioutput.separable import Coregion, OnCoordinates, Separable
+from mixgp.multioutput.slfm import SLFM
 from mixgp.multioutput.views import MatrixValued, matrix_valued
 from mixgp.process import GP
 from mixgp.series import Predictor, draw, fit_kernel, log_density, predictor, scaled
 from mixgp.solvers import factorise
 from mixgp.solvers.base import Score, Solver
 from mixgp.solvers.dense import Dense
+from mixgp.solvers.inducing import Inducing
+from mixgp.solvers.statespace import StateSpace
 from mixgp.solvers.toeplitz import Toeplitz
 
 __all__ = [
     "EQ",
     "GP",
+    "SLFM",
     "Constant",
     "Coregion",
     "Cosine",
@@ -39,7 +44,9 @@ __all__ = [
     "Dense",
     "Grid",
     "Independent",
+    "Inducing",
     "Kernel",
+    "Kronecker",
     "LatentPosterior",
     "Linear",
     "LinearMean",
@@ -51,6 +58,7 @@ __all__ = [
     "Mixed",
     "Mixing",
     "OnCoordinates",
+    "Orthogonal",
     "Pairs",
     "Parameter",
     "Parametrised",
@@ -62,6 +70,7 @@ __all__ = [
     "Score",
     "Separable",
     "Solver",
+    "StateSpace",
     "Stationary",
     "Sum",
     "Summary",
@@ -80,6 +89,7 @@ __all__ = [
     "parse_kernel",
     "positive",
     "predictor",
+    "principal_components",
     "real",
     "scaled",
 ]

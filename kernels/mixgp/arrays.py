@@ -13,7 +13,7 @@ LOG_2PI = float(np.log(2 * np.pi))
 
 def as_points(x: ArrayLike) -> Array:
     """Inputs as an (n, d) array. A flat array is n inputs of one dimension."""
-    points = np.asarray(x, dtype=float)
+    points = np.array(x, dtype=float)
     if points.ndim > 2:
         raise ValueError(f"inputs must have shape (n,) or (n, d), not {points.shape}")
     if not np.isfinite(points).all():

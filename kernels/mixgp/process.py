@@ -11,7 +11,7 @@ from numpy.typing import ArrayLike
 
 from mixgp.arrays import Array, Seed
 from mixgp.covariance.kernel import Evaluation, Kernel
-from mixgp.covariance.parameters import Parametrised, Value, positive
+from mixgp.covariance.parameters import Parametrised, Value, variance_of
 from mixgp.inference.optimise import maximise
 from mixgp.means import as_mean, per_output
 from mixgp.multioutput.pairs import Grid, Inputs, Pairs, join
@@ -19,7 +19,7 @@ from mixgp.solvers import factorise
 from mixgp.solvers.base import Solver, noise_floor
 
 
-@dataclass(frozen=True, eq=False)
+@dataclass(frozen=True, eq=False, repr=False)
 class Observations:
     """Flat values at their inputs. A missing value is a pair that is not there."""
 
@@ -53,7 +53,7 @@ class GP(Parametrised):
         solver: Callable[..., Solver] = factorise,
     ) -> None:
         self.kernel = kernel
-        self.noise = positive(noise, fixed=bool(np.all(np.equal(noise, 0))))  # type: ignore[arg-type]
+        self.noise = variance_of(noise)
         self.prior_mean = as_mean(mean)
         self.solver = solver
         self.observed: Observations | None = None
@@ -63,12 +63,15 @@ class GP(Parametrised):
         x, shape = self._inputs(x)
         if np.shape(y) != shape:
             raise ValueError(f"values at these inputs must have shape {shape}, not {np.shape(y)}")
-        y, variance = np.asarray(y, float).ravel(), np.broadcast_to(variance, shape).ravel()
-        seen = ~np.isnan(y)
-        if np.isinf(y).any() or not (np.isfinite(variance) & (variance >= 0))[seen].all():
+        y, variance = np.array(y, float).ravel(), np.array(variance, float)
+        missing = ~np.isfinite(y)
+        new = Observations(x, y, np.broadcast_to(variance, shape).reshape(-1))
+        if missing.any():
+            new = Observations(x[~missing], y[~missing], new.variance[~missing])
+        known = new.variance if variance.ndim else variance
+        if np.isinf(y[missing]).any() or not (np.isfinite(known) & (known >= 0)).all():
             raise ValueError("values must be finite or NaN, and variances finite and not negative")
-        new = Observations(x[seen], y[seen], variance[seen])
-        if not seen.any():
+        if not len(new.y):
             return self
         return self._having(self.observed + new if self.observed else new)
 
@@ -132,7 +135,7 @@ class GP(Parametrised):
         if self.observed:
             draws = self._factorised.sample(self._residual, x, count, rng)
         else:
-            jitter = noise_floor(self.kernel, x, shared=not self.noise.value.ndim)[0]
+            jitter = noise_floor(self.kernel, x, shared=not self.noise.value.ndim, extra=True)[0]
             draws = factorise(self.kernel, x, jitter).draw(count, rng)
         if noisy:
             spread = np.sqrt(per_output(self.noise, x)[0])

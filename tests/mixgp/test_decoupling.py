@@ -98,7 +98,7 @@ def test_variance_follows_the_dense_one(gaps, m, smooth):
     problem = with_gaps(gaps, m=m)
     exact = problem.exact()[1][slice(N) if smooth else slice(N, None)]
     variance = problem.in_blocks(problem.model(smooth))[1]
-    if m == 0 or "output" not in gaps and "value" not in gaps and gaps in ONE_OUTPUT_AT_MOST:
+    if m == 0 or ("output" not in gaps and "value" not in gaps and gaps in ONE_OUTPUT_AT_MOST):
         np.testing.assert_allclose(variance, exact, atol=1e-8)
     else:
         spread = np.sqrt(exact.clip(0))

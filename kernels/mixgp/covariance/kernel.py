@@ -2,13 +2,16 @@
 
 from collections.abc import Callable
 from functools import reduce
+from math import inf, prod
 from operator import add, mul
 from typing import Any
 
 import numpy as np
 
 from mixgp.arrays import Array, as_points
-from mixgp.covariance.parameters import Parametrised, Value, positive
+from mixgp.covariance import terms
+from mixgp.covariance.parameters import Parametrised, Value, variance_of
+from mixgp.covariance.terms import Terms
 from mixgp.multioutput.pairs import Inputs, Pairs, gather
 
 Pullback = Callable[[Array], list[Array]]
@@ -30,6 +33,15 @@ class Kernel(Parametrised):
     def stationary(self) -> bool:
         """Whether it depends on two inputs only through their difference."""
         return False
+
+    @property
+    def states(self) -> float:
+        """About how many states its state-space form has: infinity if it has none."""
+        return inf
+
+    def terms(self) -> Terms:
+        """Its state-space form, for inputs of one dimension."""
+        raise NotImplementedError
 
     def formula(self, a: Any, b: Any) -> Evaluation:
         """k(a, b) element by element, and its pullback.
@@ -104,13 +116,18 @@ class Stationary(Kernel):
 class Constant(Stationary):
     """A random level. In a product it is the variance, and is written as a bare number."""
 
+    states = 1
+
     def __init__(self, variance: Value = 1.0) -> None:
-        self.variance = positive(variance)
+        self.variance = variance_of(variance)
         if self.variance.value.ndim:
             raise ValueError(f"a kernel's variance is one number, not {self.variance}")
 
     def at_lag(self, lag: Array) -> Evaluation:
         return np.full(lag.shape[:-1], self.variance.value), lambda weights: [weights.sum()]
+
+    def terms(self) -> Terms:
+        return {0j: np.array([[self.variance.value], [1.0]])}
 
 
 def as_kernel(value: Kernel | Value) -> Kernel:
@@ -143,6 +160,13 @@ class Combination(Kernel):
 
 
 class Sum(Combination):
+    @property
+    def states(self) -> float:
+        return sum(part.states for part in self.parts)
+
+    def terms(self) -> Terms:
+        return reduce(terms.add, (part.terms() for part in self.parts))
+
     def formula(self, a: Any, b: Any) -> Evaluation:
         values, pullbacks = self._evaluate_parts(a, b)
         return reduce(add, values), lambda weights: [g for back in pullbacks for g in back(weights)]
@@ -152,6 +176,13 @@ class Sum(Combination):
 
 
 class Product(Combination):
+    @property
+    def states(self) -> float:
+        return prod(part.states for part in self.parts)
+
+    def terms(self) -> Terms:
+        return reduce(terms.multiply, (part.terms() for part in self.parts))
+
     def formula(self, a: Any, b: Any) -> Evaluation:
         values, pullbacks = self._evaluate_parts(a, b)
 

@@ -28,7 +28,7 @@ class Parameter:
         object.__setattr__(self, "value", value)
 
     def checked(self) -> Self:
-        if not np.isfinite(self.value).all():
+        if not (self.value.size and np.isfinite(self.value).all()):
             raise ValueError(f"a parameter must be finite, not {self.value}")
         if self.logarithmic and (self.value < 0 if self.fixed else self.value <= 0).any():
             raise ValueError(f"a length, period or variance must be positive, not {self.value}")
@@ -74,7 +74,16 @@ def real(value: Value, *, fixed: bool = False) -> Parameter:
 
 def positive(value: Value, *, fixed: bool = False) -> Parameter:
     """Declare a parameter that is fitted on a logarithmic scale."""
-    return replace(real(value, fixed=fixed), logarithmic=True).checked()
+    parameter = replace(real(value, fixed=fixed), logarithmic=True)
+    replace(parameter, fixed=False).checked()
+    return parameter
+
+
+def variance_of(value: Value) -> Parameter:
+    """Declare a variance. It is positive, or else zero, which fitting leaves alone."""
+    parameter = real(value)
+    is_fixed = parameter.fixed or not parameter.value.any()
+    return replace(parameter, logarithmic=True, fixed=is_fixed).checked()
 
 
 class Parametrised:

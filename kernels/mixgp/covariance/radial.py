@@ -5,14 +5,13 @@ import numpy as np
 from mixgp.arrays import Array
 from mixgp.covariance.kernel import Evaluation, Stationary
 from mixgp.covariance.parameters import Parameter, Value, positive
+from mixgp.covariance.terms import Terms
 
 
 def per_dimension(lag: Array, scale: Parameter) -> Array:
     """`lag / scale`, where the scale is shared by the dimensions or given for each."""
     if scale.value.shape not in ((), lag.shape[-1:]):
         raise ValueError(f"{scale} does not suit inputs of {lag.shape[-1]} dimension(s)")
-    if not scale.value.all():
-        raise ValueError("a length, period or width cannot be zero")
     return lag / scale.value
 
 
@@ -69,16 +68,37 @@ class RationalQuadratic(Radial):
         return value, -r * value / (1 + excess), value * (excess / (1 + excess) - logarithm)
 
 
-class Matern12(Radial):
+class Matern(Radial):
+    """p(u) exp(-u), with u = sqrt(2 nu) r and p a polynomial of degree nu - 1/2."""
+
+    polynomial: tuple[float, ...]
+
+    @property
+    def states(self) -> float:
+        return len(self.polynomial)
+
+    def terms(self) -> Terms:
+        length, degree = self.length.value.item(), np.arange(len(self.polynomial) + 1)
+        rate = np.sqrt(2 * len(self.polynomial) - 1) / length
+        value = np.append(self.polynomial, 0.0) * rate**degree
+        slope = (rate * np.roll(value, 1) - degree * value) / length
+        return {complex(rate): np.stack([value, slope])}
+
+
+class Matern12(Matern):
     """exp(-r): continuous but rough."""
+
+    polynomial = (1.0,)
 
     def profile(self, r: Array) -> tuple[Array, ...]:
         value = np.exp(-r)
         return value, -value
 
 
-class Matern32(Radial):
+class Matern32(Matern):
     """(1 + u) exp(-u) with u = sqrt(3) r: once differentiable."""
+
+    polynomial = (1.0, 1.0)
 
     def profile(self, r: Array) -> tuple[Array, ...]:
         u = 3**0.5 * r
@@ -86,8 +106,10 @@ class Matern32(Radial):
         return (1 + u) * decay, -3 * r * decay
 
 
-class Matern52(Radial):
+class Matern52(Matern):
     """(1 + u + u^2 / 3) exp(-u) with u = sqrt(5) r: twice differentiable."""
+
+    polynomial = (1.0, 1.0, 1 / 3)
 
     def profile(self, r: Array) -> tuple[Array, ...]:
         u = 5**0.5 * r

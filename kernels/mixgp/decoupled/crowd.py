@@ -13,7 +13,7 @@ from mixgp.decoupled.joint import JointGaps
 from mixgp.decoupled.patterns import Gaps, group, pack
 from mixgp.decoupled.scalars import PRIVATE, Scalars
 
-DRAWS = 64
+FEWEST_DRAWS, MOST_DRAWS = 64, 512
 INFLATION = 1.1
 """A time is crowded if the other gaps there raise some gap's variance by this factor."""
 MEMORY = 5_000_000
@@ -30,16 +30,16 @@ class Crowd:
     """(t,): which of the targets."""
     gaps: Gaps
     latent: Array
-    """(t, m, DRAWS): the error that comes through the latents."""
+    """(t, m, samples): the error that comes through the latents."""
     own: Array
-    """(c, t, DRAWS): the error that comes from the gaps of each of the c rows in `gaps`."""
+    """(c, t, samples): the error that comes from the gaps of each of the c rows in `gaps`."""
     control: Array
     """The same, had that row's gaps been drawn from G alone, with the same random numbers."""
     control_variance: Array
     """(c, t): the variance of `control`, which is known exactly."""
 
     def errors(self, missing: Array, rows: Array) -> tuple[Array, Array]:
-        """A block's added variance (t, b), and draws (t, b, DRAWS) of the part that is shared."""
+        """A block's added variance (t, b), and draws (t, b, samples) of the part that is shared."""
         shared, known = rows @ self.latent, np.zeros((len(self.places), len(rows)))
         count = len(self.gaps.rows)
         order, starts, _ = group(
@@ -68,10 +68,10 @@ def draw_crowd(scalars: Scalars, gaps: Gaps, rng: np.random.Generator) -> Crowd 
         times = np.isin(np.arange(len(scalars.context)), scalars.kept[crowded])
         within = gaps.within(times)
         height = len(crowded) + len(scalars.targets)
-        if len(crowded) == 1 or (
-            height * len(within.rows) * DRAWS <= MEMORY and m * len(crowded) ** 2 <= 4 * MEMORY
-        ):
-            return _draw(scalars, within, times, crowded, rng)
+        room = MEMORY // (height * max(len(within.rows), m))
+        if len(crowded) == 1 or (room >= FEWEST_DRAWS and m * len(crowded) ** 2 <= 4 * MEMORY):
+            samples = int(np.clip(room // 8, FEWEST_DRAWS, MOST_DRAWS))
+            return _draw(scalars, within, times, crowded, samples, rng)
         crowded = crowded[len(crowded) // 4 + 1 :]  # the latest matter most to a forecast
     return None
 
@@ -103,32 +103,35 @@ def _crowded(scalars: Scalars, gaps: Gaps) -> Array:
 
 
 def _draw(
-    scalars: Scalars, gaps: Gaps, times: Array, crowded: Array, rng: np.random.Generator
+    scalars: Scalars,
+    gaps: Gaps,
+    times: Array,
+    crowded: Array,
+    samples: int,
+    rng: np.random.Generator,
 ) -> Crowd:
     """Solve Q_mm d = r for draws r whose covariance is Q_mm, so that d has the inverse."""
-    (count, m), size, joint = gaps.rows.shape, len(crowded), JointGaps(scalars, gaps)
-    entries = np.searchsorted(crowded, joint.times), joint.outputs
+    (count, m), size, joint = gaps.rows.shape, len(crowded), JointGaps(scalars, gaps, crowded)
+    entries = joint.times, joint.outputs
     private = scalars.solver(PRIVATE).precision(crowded)
     precisions = np.stack([scalars.solver(i).precision(crowded) for i in scalars.latents])
 
     def on_kept(series: Array) -> Array:
-        whole = np.zeros((len(scalars.kept), m, DRAWS))
-        whole[crowded] = series
-        return whole
+        whole = XX
 
     def correlated(factor: Array, white: Array) -> Array:
         return np.tensordot(factor, white, 1)
 
-    white = rng.standard_normal((size, count, DRAWS))
-    others = root(np.eye(m) - gaps.rows.T @ gaps.rows) @ rng.standard_normal((size, m, DRAWS))
+    white = rng.standard_normal((size, count, samples))
+    others = root(np.eye(m) - gaps.rows.T @ gaps.rows) @ rng.standard_normal((size, m, samples))
     factor = root(private)
     alone = correlated(factor, white)[entries]
-    latent = (root(precisions) @ rng.standard_normal((m, size, DRAWS))).swapaxes(0, 1)
+    latent = (root(precisions) @ rng.standard_normal((m, size, samples))).swapaxes(0, 1)
     swapped = latent - correlated(factor, gaps.rows.T @ white + others)
     precisions -= private
     draws = joint.solve(
-        lambda series: on_kept((precisions @ series[crowded].swapaxes(0, 1)).swapaxes(0, 1)),
-        alone + joint.spread(on_kept(swapped)),
+        lambda series: (precisions @ series.swapaxes(0, 1)).swapaxes(0, 1),
+        alone + joint.spread(swapped),
         tolerance=1e-3,
     )
 
@@ -137,11 +140,11 @@ def _draw(
         return np.vstack([predicted, np.eye(size)]) if scalars.smoothing else predicted
 
     def at_targets(values: Array) -> Array:
-        filled = np.zeros((count, size, DRAWS))
+        filled = np.zeros((count, size, samples))
         filled[entries[::-1]] = values
         return own_weights @ filled
 
-    own_weights, series = weights(PRIVATE), joint.project(draws)[crowded]
+    own_weights, series = weights(PRIVATE), joint.project(draws)
     through = np.stack([(weights(i) - own_weights) @ series[:, i] for i in scalars.latents], axis=1)
     variance = np.zeros((count, len(own_weights)))
     for batch in joint.batches:

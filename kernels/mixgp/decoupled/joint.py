@@ -19,14 +19,15 @@ class JointGaps:
     """The precision at the gaps, Q_mm = G^-1 + L (Q_i - Q_e) L'.
 
     G is block diagonal, and L' projects values at the gaps onto the latents. A vector over the
-    gaps has shape (gaps, S), for S right-hand sides.
+    gaps has shape (gaps, S), for S right-hand sides. The latents are needed only at the kept
+    times in `span`, which must cover the gaps.
     """
 
-    def __init__(self, scalars: Scalars, gaps: Gaps) -> None:
-        self.rows, self.length = gaps.rows, len(scalars.kept)
+    def __init__(self, scalars: Scalars, gaps: Gaps, span: Array) -> None:
+        self.rows, self.length = gaps.rows, len(span)
         self.batches = list(batches(scalars, gaps.patterns))
         entries = [np.broadcast_arrays(*batch.entries) for batch in self.batches]
-        self.times = np.concatenate([times.ravel() for times, _ in entries])
+        self.times = np.searchsorted(span, np.concatenate([times.ravel() for times, _ in entries]))
         self.outputs = np.concatenate([outputs.ravel() for _, outputs in entries])
         self.ends = np.cumsum([times.size for times, _ in entries])[:-1]
 
@@ -38,7 +39,7 @@ class JointGaps:
         )
 
     def project(self, values: Array) -> Array:
-        """L' values, of shape (kept, m, S)."""
+        """L' values, of shape (span, m, S)."""
         total: Any = sum(matrix.T @ values[part] for part, matrix in self._pieces())
         return total.reshape(self.length, self.rows.shape[1], -1)
 

@@ -54,11 +54,12 @@ class Spread:
         for number in np.unique(load):
             self._refine(outputs[load == number], missing)
 
-    def widen(self, crowd: Crowd, missing: Array, rows: Array, blend: Array) -> None:
+    def widen(self, crowd: Crowd, missing: Array, rows: Array, common: np.random.Generator) -> None:
         """Allow for a crowd. It and the own block each take some gaps as known, so the larger
-        variance is the nearer. `blend` turns the crowd's draws into this many samples.
+        variance is the nearer. `common` gives every block the same blend of the crowd's draws.
         """
         variance, shared = crowd.errors(missing, rows)
+        blend = common.standard_normal((shared.shape[2], self.samples)) / shared.shape[2] ** 0.5
         own = self.variance[crowd.places]
         self.variance[crowd.places] = total = np.maximum(own, variance)
         left = (total - (shared**2).mean(2)).clip(0)

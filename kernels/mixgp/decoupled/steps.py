@@ -10,7 +10,7 @@ from numpy.typing import ArrayLike
 from mixgp.arrays import Array, root
 from mixgp.covariance.kernel import Kernel
 from mixgp.covariance.parameters import Parametrised
-from mixgp.decoupled.crowd import DRAWS, draw_crowd
+from mixgp.decoupled.crowd import draw_crowd
 from mixgp.decoupled.joint import JointGaps
 from mixgp.decoupled.patterns import Gaps, batches, pack
 from mixgp.decoupled.results import Latent, LatentPosterior, Mixed, Summary
@@ -91,7 +91,7 @@ class Decoupling(Parametrised):
                 f"{summary.longest_context} steps"
             )
         scalars, series = self._scalars(summary.silent), summary.series.copy()
-        joint = JointGaps(scalars, gaps)
+        joint = JointGaps(scalars, gaps, np.arange(len(scalars.kept)))
         target = -joint.spread(scalars.excess(series[scalars.kept]))
         change = joint.solve(lambda x: scalars.excess(x[..., 0]), target, self.tolerance)
         series[scalars.kept] += joint.project(change)[..., 0]
@@ -150,8 +150,7 @@ class Decoupling(Parametrised):
                 spread.add(batch)
             spread.refine(missing[scalars.kept], variance)
         if posterior.crowd:
-            blend = self._rng(_CROWD_BLEND).standard_normal((DRAWS, self.samples)) / DRAWS**0.5
-            spread.widen(posterior.crowd, missing, rows, blend)
+            spread.widen(posterior.crowd, missing, rows, self._rng(_CROWD_BLEND))
 
         # What the latents leave of each output follows the private process.
         past, completed = series[scalars.kept], values

@@ -1,13 +1,17 @@
 """Outputs that are independent, or fixed mixtures of independent latents."""
 
 from collections.abc import Sequence
+from functools import partial, reduce
 
 import numpy as np
 
 from mixgp.arrays import Array
 from mixgp.covariance.kernel import Evaluation, Kernel
-from mixgp.covariance.parameters import Value, real
+from mixgp.covariance.parameters import Parameter, Parametrised, Value, real
 from mixgp.multioutput.pairs import Pairs, gather
+from mixgp.solvers.base import Solver
+from mixgp.solvers.independent import Apart
+from mixgp.solvers.projection import Projection
 
 
 def scalar_kernels(kernels: Sequence[Kernel]) -> tuple[Kernel, ...]:
@@ -36,21 +40,64 @@ def mixture(matrix: Array, latents: Sequence[Kernel], a: Pairs, b: Pairs) -> Eva
     return total, pullback
 
 
+class Kronecker(Parametrised):
+    """A mixing matrix for outputs on a grid: the Kronecker product of one factor for each axis."""
+
+    def __init__(self, *factors: Value) -> None:
+        self.factors = tuple(map(real, factors))
+        if {factor.value.ndim for factor in self.factors} != {2}:
+            raise ValueError("each factor of a Kronecker product must be a matrix")
+
+    @property
+    def value(self) -> Array:
+        return reduce(np.kron, (factor.value for factor in self.factors))
+
+
+def mixing_matrix(matrix: Value | Kronecker, count: int) -> Parameter | Kronecker:
+    checked = matrix if isinstance(matrix, Kronecker) else real(matrix)
+    if not count or checked.value.shape[1:] != (count,):
+        raise ValueError(f"a matrix of shape {checked.value.shape} cannot mix {count} latents")
+    return checked
+
+
+def pull_back(matrix: Parameter | Kronecker, gradient: Array) -> list[Array]:
+    """From the gradient in a mixing matrix to those in its parameters."""
+    if isinstance(matrix, Parameter):
+        return [gradient]
+    factors, k = [factor.value for factor in matrix.factors], len(matrix.factors)
+    by_axis = gradient.reshape(np.transpose([factor.shape for factor in factors]).ravel())
+
+    def in_factor(i: int) -> Array:
+        others = [part for j in range(k) if j != i for part in (factors[j], [j, k + j])]
+        return np.einsum(by_axis, list(range(2 * k)), *others, [i, k + i])
+
+    return [in_factor(i) for i in range(k)]
+
+
 class Mixing(Kernel):
     """f = H x, for a (p, m) matrix H and independent latents x: the ILMM."""
 
-    def __init__(self, matrix: Value, latents: Sequence[Kernel]) -> None:
-        self.matrix, self.latents = real(matrix), scalar_kernels(latents)
-        if self.matrix.value.shape[1:] != (len(latents),):
-            shape = self.matrix.value.shape
-            raise ValueError(f"a matrix of shape {shape} cannot mix {len(latents)} latents")
+    def __init__(self, matrix: Value | Kronecker, latents: Sequence[Kernel]) -> None:
+        self.matrix, self.latents = mixing_matrix(matrix, len(latents)), scalar_kernels(latents)
 
     @property
     def outputs(self) -> int:
         return len(self.matrix.value)
 
     def formula(self, a: Pairs, b: Pairs) -> Evaluation:
-        return mixture(self.matrix.value, self.latents, a, b)
+        total, to_parts = mixture(self.matrix.value, self.latents, a, b)
+
+        def pullback(weights: Array) -> list[Array]:
+            in_matrix, *in_latents = to_parts(weights)
+            return [*pull_back(self.matrix, in_matrix), *in_latents]
+
+        return total, pullback
+
+    def solver(self, x: Pairs, noise: Array | float) -> Solver | None:
+        if len(np.unique(x.index)) * len(self.latents) > len(x) or not np.all(noise):
+            return None
+        to_matrix = partial(pull_back, self.matrix)
+        return Projection(self, x, noise, self.matrix.value, self.latents, to_matrix)
 
 
 class Independent(Kernel):
@@ -81,3 +128,6 @@ class Independent(Kernel):
             return [gradient for own, back in pullbacks for gradient in back(on_same[own])]
 
         return total, pullback
+
+    def solver(self, x: Pairs, noise: Array | float) -> Solver:
+        return Apart(self, x, noise, self.kernels)

@@ -5,9 +5,12 @@ from numpy.typing import ArrayLike
 
 from mixgp.arrays import Array, as_points
 from mixgp.covariance.kernel import Evaluation, Kernel, Product
-from mixgp.covariance.parameters import Value, positive, real
+from mixgp.covariance.parameters import Value, real, variance_of
 from mixgp.multioutput.mixing import scalar_kernels
 from mixgp.multioutput.pairs import Pairs, gather
+from mixgp.solvers.base import Solver
+from mixgp.solvers.kronecker import Diagonalised
+from mixgp.solvers.table import on_table
 
 
 class OutputKernel(Kernel):
@@ -26,9 +29,9 @@ class OutputKernel(Kernel):
 class Coregion(OutputKernel):
     """W W' + diag(specific), for a (p, r) factor W: low-rank, or with r = p any covariance."""
 
-    def __init__(self, factor: Value, specific: Value | None = None) -> None:
+    def __init__(self, factor: Value, specific: Value = 0.0) -> None:
         self.factor = real(factor)
-        self.specific = positive(0.0, fixed=True) if specific is None else positive(specific)
+        self.specific = variance_of(specific)
         if self.factor.value.ndim != 2 or self.specific.value.shape not in ((), (self.outputs,)):
             raise ValueError("the factor must be (p, r), and `specific` one number or p of them")
 
@@ -75,3 +78,9 @@ class Separable(Kernel):
 
     def formula(self, a: Pairs, b: Pairs) -> Evaluation:
         return Product(self.between_outputs, self.between_inputs).formula(a, b)
+
+    def solver(self, x: Pairs, noise: Array | float) -> Solver | None:
+        if not np.all(noise):
+            return None
+        present = np.flatnonzero(np.bincount(x.output))
+        return on_table(x, noise, present, lambda *table: Diagonalised(self, *table), len(x) // 2)

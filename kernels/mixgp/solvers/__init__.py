@@ -8,13 +8,28 @@ from mixgp.arrays import Array
 from mixgp.covariance.kernel import Kernel
 from mixgp.solvers.base import Solver
 from mixgp.solvers.dense import Dense
+from mixgp.solvers.statespace import MOST_STATES, StateSpace
 from mixgp.solvers.toeplitz import Toeplitz, grid_of
+
+SHORT = 200
+"""Up to this many inputs, nothing is gained that would pay for loading a compiled recursion."""
 
 
 def factorise(kernel: Kernel, x: Any, noise: Array | float = 0.0) -> Solver:
     """The quickest exact solver for the structure that the kernel and the inputs show."""
-    if len(x) and (own := kernel.solver(x, noise)):
-        return own
-    if kernel.stationary and grid_of(x) and np.ptp(noise) == 0:
-        return Toeplitz(kernel, x, noise)
-    return Dense(kernel, x, noise)
+    own = kernel.solver(x, noise) if len(x) else None
+    return own or scalar_solver(kernel, x, noise)(kernel, x, noise)
+
+
+def scalar_solver(kernel: Kernel, x: Any, noise: Array | float = 0.0) -> type[Solver]:
+    """The choice, by rough costs in nanoseconds an input."""
+    n = len(x)
+    if n <= SHORT or not isinstance(x, np.ndarray) or x.shape[1] != 1 or not kernel.stationary:
+        return Dense
+    costs: dict[type[Solver], float] = {Dense: 20 * n + n**2 / 30}
+    if (states := kernel.states) <= MOST_STATES:
+        costs[StateSpace] = 8 * states**2
+    if n / 6 < min(costs.values()) and np.ptp(noise) == 0 and (grid := grid_of(x)):
+        size = int(grid[1][-1]) + 1
+        costs[Toeplitz] = size / 6 + 200 * (size - n)
+    return min(costs, key=costs.__getitem__)

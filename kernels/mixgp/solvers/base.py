@@ -12,16 +12,17 @@ NOISE_FLOOR = 1e-6
 """The least noise, as a share of the kernel's variance. Periodic kernels lose accuracy below it."""
 
 
-def noise_floor(kernel: Kernel, x: Any, *, shared: bool = True) -> Evaluation:
+def noise_floor(kernel: Kernel, x: Any, *, shared: bool = True, extra: bool = False) -> Evaluation:
     """The noise that each input needs beyond the kernel's own white part, and its pullback.
 
     It is one number if `shared`, else one for each output. The kernel is probed at the input
     farthest from the origin, where a kernel that is not stationary tends to be largest.
+    With `extra`, the white part does not count.
     """
     points = x.points if isinstance(x, Pairs) else x
     farthest = 0 if kernel.stationary or not len(points) else np.abs(points).sum(1).argmax()
     here: Any = points[farthest : farthest + 1]
-    nearby: Any = np.nextafter(here, np.inf)
+    nearby: Any = here if extra else np.nextafter(here, np.inf)
     if isinstance(x, Pairs):
         here, nearby = (Grid(point, x.output.max(initial=0) + 1) for point in (here, nearby))
     variance, to_variance = kernel.evaluate(here, here)
@@ -110,6 +111,7 @@ class Solver:
         """(n, count): draws of y from the prior."""
         return root(self.multiply(np.eye(len(self.x)))) @ rng.standard_normal((len(self.x), count))
 
-    def _batches(self, targets: Any) -> list[slice]:
-        size = max(1, 2_000_000 // max(len(self.x), 1))
-        return [slice(start, start + size) for start in range(0, max(len(targets), 1), size)]
+    def _batches(self, items: Any, width: int = 0, entries: int = 2_000_000) -> list[slice]:
+        """Slices of the items, so many to a slice that by `width` (or n) they fill `entries`."""
+        size = max(1, entries // max(width or len(self.x), 1))
+        return [slice(start, start + size) for start in range(0, max(len(items), 1), size)]

@@ -18,3 +18,6 @@ def compiled(function: Callable[..., Any]) -> Callable[..., Any]:
         return numba.njit(cache=True, **_OPTIONS)(function)
     except RuntimeError:  # neither the installation nor the home directory is writable
         return numba.njit(**_OPTIONS)(function)
+
+
+inlined = numba.njit(forceinline=True, **_OPTIONS)

@@ -14,6 +14,14 @@ LARGEST = 20_000
 """Inputs. One matrix of this size takes 3.2 GB, and a gradient needs several."""
 
 
+def check_size(size: int) -> None:
+    if size > LARGEST:
+        raise ValueError(
+            f"this needs a dense matrix of {size:,} rows, and the limit is {LARGEST:,}; use "
+            "inducing points, or a kernel and inputs that have a fast solver"
+        )
+
+
 def inverse_from(factor: Array) -> Array:
     """The inverse of a matrix, from its lower Cholesky factor."""
     if not factor.size:
@@ -27,11 +35,7 @@ def inverse_from(factor: Array) -> Array:
 class Dense(Solver):
     def __init__(self, kernel: Kernel, x: Any, noise: Array | float = 0.0) -> None:
         super().__init__(kernel, x, noise)
-        if len(x) > LARGEST:
-            raise ValueError(
-                f"{len(x):,} observations with no structure to exploit are past the dense "
-                f"solver's limit of {LARGEST:,}; use inducing points"
-            )
+        check_size(len(x))
         matrix = np.empty((len(x), len(x)))
         for rows in self._bands():
             matrix[rows, : rows.stop] = kernel.evaluate(x[rows, None], x[None, : rows.stop])[0]
@@ -41,7 +45,7 @@ class Dense(Solver):
     def _bands(self) -> list[slice]:
         """Bands of rows that cover the lower triangle, so a kernel's workings stay in cache."""
         height = max(64, 100_000 // max(len(self.x), 1))
-        return [slice(top, top + height) for top in range(0, len(self.x), height)]
+        return [slice(top, top + height) for top in range(0, max(len(self.x), 1), height)]
 
     def solve(self, y: Array) -> Array:
         return cho_solve((self.factor.T, False), y, check_finite=False)

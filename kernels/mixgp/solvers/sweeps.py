@@ -1,0 +1,139 @@
+"""The recursions of the state-space solver.
+
+The covariance of inputs i > j is h' A_i ... A_(j+1) g, where entry (a, b) of the transition A_i is
+`table[code[a, b], i]`. A is block diagonal, and `blocks[a]` gives the ends of a's block. A small h
+is passed as a tuple: its length is then known when compiling, and every loop over states unrolls.
+"""
+
+from typing import Any
+
+import numpy as np
+
+from mixgp.arrays import Array
+from mixgp.solvers.compiled import compiled, inlined
+
+SMALL = 4
+
+
+@inlined
+def _span(blocks: Array, a: int, d: int) -> tuple[int, int]:
+    return (0, d) if d <= SMALL else (blocks[a, 0], blocks[a, 1])
+
+
+@inlined
+def _propagate(matrix: Array, half: Array, step: Array, code: Array, blocks: Array, d: int) -> None:
+    """matrix <- A matrix A', for a symmetric matrix."""
+    for a in range(d):
+        for c in range(d):
+            half[a, c] = 0.0
+        first, last = _span(blocks, a, d)
+        for b in range(first, last):
+            entry = step[code[a, b]]
+            for c in range(d):
+                half[a, c] += entry * matrix[b, c]
+    for a in range(d):
+        first, last = _span(blocks, a, d)
+        for c in range(a + 1):
+            total = 0.0
+            for b in range(first, last):
+                total += step[code[a, b]] * half[c, b]
+            matrix[a, c] = matrix[c, a] = total
+
+
+@compiled
+def factor(
+    table: Array, code: Array, blocks: Array, h: Any, g: Array, noise: Array, u: Array, gain: Array
+) -> None:
+    """The Kalman filter's covariances. Fills `u` with each input's covariance with the state, given
+    earlier values, and `gain` with the inverse variance of its innovation.
+    """
+    d = len(h)
+    explained, half = np.zeros((d, d)), np.zeros((d, d))
+    for i in range(len(noise)):
+        _propagate(explained, half, table[:, i], code, blocks, d)
+        variance = noise[i]
+        for a in range(d):
+            left = g[a]
+            for b in range(d):
+                left -= explained[a, b] * h[b]
+            u[i, a] = left
+            variance += h[a] * left
+        gain[i] = inverse = 1.0 / variance
+        for a in range(d):
+            for b in range(d):
+                explained[a, b] += u[i, a] * u[i, b] * inverse
+
+
+@compiled
+def sweep(
+    table: Array,
+    code: Array,
+    blocks: Array,
+    h: Any,
+    u: Array,
+    source: Array,
+    feedback: Array,
+    heard: Array,
+    total: Array,
+    forward: bool,
+) -> None:
+    """Carry a state along each row of `source`. Each input hears the state, then adds to it
+    `source - feedback * heard`: forward, it hears through h and adds along u; backward, the
+    reverse. `total` gathers the state times what was added.
+    """
+    d, n = len(h), len(feedback)
+    state, last = np.zeros(d), np.zeros(d)
+    for row in range(len(source)):
+        for a in range(d):
+            state[a] = 0.0
+        for k in range(n):
+            i = np.uint64(k if forward else n - 1 - k)
+            sound = 0.0
+            for a in range(d):
+                sound += state[a] * (h[a] if forward else u[i, a])
+            heard[row, i] = sound
+            added = source[row, i] - feedback[i] * sound
+            for a in range(d):
+                total[a] += added * state[a]
+                last[a] = state[a] + added * (u[i, a] if forward else h[a])
+            step = table[:, np.uint64(k + 1 if forward else n - 1 - k)]
+            for a in range(d):
+                moved = 0.0
+                first, end = _span(blocks, a, d)
+                for b in range(first, end):
+                    moved += step[code[a, b]] * last[b]
+                state[a] = moved
+
+
+@compiled
+def smooth(
+    table: Array,
+    code: Array,
+    blocks: Array,
+    h: Any,
+    u: Array,
+    gain: Array,
+    later: Array,
+    total: Array,
+) -> None:
+    """The smoother's information N about the state from later values (Bryson and Frazier). Fills
+    `later` with u' N u, the variance that they explain, and gathers N u gain in `total`.
+    """
+    d, n = len(h), len(gain)
+    information, half, along = np.zeros((d, d)), np.zeros((d, d)), np.zeros(d)
+    for k in range(n):
+        i = np.uint64(n - 1 - k)
+        explained = 0.0
+        for a in range(d):
+            entry = 0.0
+            for b in range(d):
+                entry += information[a, b] * u[i, b]
+            explained += entry * u[i, a]
+            along[a] = entry * gain[i]
+            total[a] += along[a]
+        later[i] = explained
+        precision = gain[i] * (1.0 + gain[i] * explained)
+        for a in range(d):
+            for b in range(d):
+                information[a, b] += h[a] * (precision * h[b] - along[b]) - along[a] * h[b]
+        _propagate(information, half, table[:, i], code, blocks, d)
