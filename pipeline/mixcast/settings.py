@@ -287,6 +287,11 @@ class BacktestSettings(Publishing, Running, Modelling, Reading):
 class ReportSettings(Logging, Reading):
     out: Out = None
     truth: Truth = None
+    output: Names = Field(
+        (),
+        description="An output to chart: a label, a pattern such as 'HUB_*', or lat=40 on a grid. "
+        "May repeat. By default, nine from the largest to the smallest.",
+    )
 
 
 class ExportSettings(Logging):

@@ -54,15 +54,19 @@ def find_header(rows: Sequence[Row], required: bool = False) -> Header:
         above = [index for index in range(start) if filled[index] > 1 and _wordiness(rows[index])]
         if not above:
             return Header(tuple(str(column + 1) for column in range(width)), start, ())
-    if above and start < len(rows):
+    if above and start < len(rows) and not required:
         at = max(above, key=lambda index: (_wordiness(rows[index]), index))
     else:
-        at = max(full, key=lambda index: (filled[index], -index))
+        at = max(above or full, key=lambda index: (filled[index], -index))
         start = at + 1
 
     names = [tidy(cell) for cell in [*rows[at], *[""] * width][:width]]
     first_row = at + 1
-    while first_row < start and {*map(kind_of, rows[first_row])} <= {"text", "missing"}:
+    while (
+        not required
+        and first_row < start
+        and {*map(kind_of, rows[first_row])} <= {"text", "missing"}
+    ):
         for column, unit in enumerate(rows[first_row][:width]):
             if re.search(r"\b(UTC|GMT)\b", unit):
                 names[column] += f" {unit.strip()}"

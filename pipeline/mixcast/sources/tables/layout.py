@@ -62,6 +62,8 @@ def find_layout(sheet: Sheet, columns: Columns, options: Options) -> Layout:
 
     taken = {*time.values(), *hours}
     free = [at for at in columns if at not in taken and not CALENDAR.fullmatch(words(names[at]))]
+    if not any(kinds[at] == "number" for at in free) and not hours:  # values named "hours", say
+        free = [at for at in columns if at not in taken]
     texts = [at for at in free if kinds[at] == "text"]
     ids = [at for at in free if kinds[at] == "number" and _is_identifier(names[at], samples[at])]
     if options.output_column:
