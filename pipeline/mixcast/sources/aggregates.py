@@ -59,6 +59,8 @@ def _from_table(
     table: pd.DataFrame, outputs: Outputs, where: str, decimal: str | None, is_text: bool
 ) -> _Entries:
     given = [str(name).strip().lower() for name in table.columns]
+    if "aggregate" not in given:  # The rows of a mixing matrix are weighted sums too.
+        given = ["aggregate" if name == "latent" else name for name in given]
     members = [dim.lower() for dim in outputs.dims]
     if len(members) == 1 and (members[0] not in given or members[0] == "aggregate"):
         members = ["output"]

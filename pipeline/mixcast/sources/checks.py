@@ -26,6 +26,12 @@ class Opened:
     name: str
     dataset: xr.Dataset
     close: Callable[[], None] | None = None
+    location: str | None = None
+    """The path or URL that workers will read; None for data in memory."""
+
+
+def locations(files: Sequence[Opened]) -> tuple[str, ...]:
+    return tuple(file.location for file in files if file.location)
 
 
 def suggest(name: str, known: Sequence[str]) -> str:
@@ -87,7 +93,8 @@ def stack_up(files: Sequence[Opened], variables: Sequence[str]) -> tuple[Stack, 
     """The stack, and the attributes that its variables have in common."""
     arrays = [(f, f.dataset[name]) for name in variables for f in files if name in f.dataset]
     parts: list[Part] = []
-    coords, dims, calendar = xr.Dataset(), (), ""
+    dims: tuple[str, ...] = ()
+    coords, calendar = xr.Dataset(), ""
     for file, array in arrays:
         name = f"{file.name} ({array.name})"
         time_dim, stamps = _time_axis(array, name)
@@ -166,6 +173,10 @@ def _time_axis(array: xr.DataArray, name: str) -> tuple[str, np.ndarray]:
             f"{name} has no time at position {pd.isna(stamps).argmax()} of {dim}. "
             "Give that row a time, or drop it."
         )
+    if stamps.dtype.kind == "M" and np.any(stamps != stamps.astype("M8[s]")):
+        gaps = np.diff(np.unique(stamps))
+        if gaps.size and np.median(gaps) < np.timedelta64(990, "ms"):
+            raise InputError(f"{name} has steps of under a second. Average it to longer ones.")
     return dim, stamps
 
 

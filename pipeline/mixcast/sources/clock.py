@@ -115,7 +115,8 @@ class Clock:
             return calendars.to_utc(self.local_seconds(steps), self.timezone)
         return self.grid.seconds(steps)
 
-    def slot_of(self, stamps: Stamp) -> Integers:
+    def slot_of(self, stamps: Stamp) -> Any:
+        """Slots count the source's own regular stamps, whatever the wall clock does."""
         return self.grid.floor(calendars.to_seconds(stamps))
 
     def stamp_of_slot(self, slots: Any) -> Stamp:
@@ -230,8 +231,10 @@ class Clock:
         try:
             if not (match := _TIME.fullmatch(text)):
                 raise ValueError
-            parts = [int(match[n] or (n <= 3)) for n in range(1, 7)]  # months and days start at 1
-            seconds = calendars.to_seconds(cftime.datetime(*parts, calendar=calendar))
+            year, month, day = (int(match[n] or 1) for n in (1, 2, 3))
+            hour, minute, second = (int(match[n] or 0) for n in (4, 5, 6))
+            time = cftime.datetime(year, month, day, hour, minute, second, calendar=calendar)
+            seconds = calendars.to_seconds(time)
         except ValueError:
             raise InputError(
                 f"{given} is not a time in the {self.calendar} calendar. Write it as "

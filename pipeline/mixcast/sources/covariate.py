@@ -3,13 +3,15 @@
 import logging
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from typing import Any
 
 import numpy as np
 import pandas as pd
 import xarray as xr
+from dask.delayed import Delayed
 
 from mixcast.errors import InputError
-from mixcast.sources import calendars, checks
+from mixcast.sources import calendars, checks, restage
 from mixcast.sources.assemble import Request
 from mixcast.sources.calendars import DAY, HOUR, Integers
 from mixcast.sources.checks import Opened
@@ -31,6 +33,7 @@ _BATCH_VALUES = 2**22
 @dataclass(frozen=True, eq=False)
 class Covariate:
     where: str
+    locations: tuple[str, ...]
     names: tuple[str, ...]
     """One for each column: each combination of the labels that the outputs do not have."""
     stack: Stack
@@ -56,6 +59,21 @@ class Covariate:
         batches = [rows[span] for span in reversed(spans(len(rows), size))]
         leads = [self.leads[batch] if len(self.leads) > 1 else self.leads for batch in batches]
         return Lookup(self.rule, starts, ends, [times[batch] for batch in batches], leads, newest)
+
+    def restaged(
+        self, clock: Clock, steps: Integers, scratch: Any
+    ) -> tuple["Covariate", list[Delayed]]:
+        """A copy of what these steps can need, if its chunks cut across the blocks."""
+        times = self.stack.seconds
+        batches = self.lookup(clock, steps, np.full(len(steps), times[-1]), 1).batches
+        seconds = np.sort(np.concatenate([times[:0], *batches]))
+        if not (self.matched and restage.is_wasteful(self.stack, seconds)):
+            return self, []
+        stack, tasks = restage.plan(self.stack, seconds, scratch)
+        leads = self.leads
+        if leads is not None and len(leads) > 1:
+            leads = leads[np.searchsorted(times, seconds)]
+        return replace(self, stack=stack, leads=leads), tasks
 
     def requests(self, lookup: Lookup, boxes: Sequence[Box]) -> list[list[Request]]:
         """For each box of the data's outputs, a request for each batch."""
@@ -115,7 +133,9 @@ def match_covariate(
         if grid.unit == "month":  # Each value lasts until the next, and the last one a month.
             step = grid.size * 31 * DAY
     layout = xr.Dataset(coords=coords | rest)
-    stack = replace(stack, outputs=Outputs(layout, {str(d): 1 for d in coords | rest}))
+    chunks = {dim: layout.sizes[dim] for dim in coords | rest}
+    chunks |= {own: data.outputs.chunks[dim] for dim, own in dims.items()}
+    stack = replace(stack, outputs=Outputs(layout, chunks))
     ratio = data.clock.step_hours * HOUR / step
     method = "average" if ratio > 1.5 else "hold" if step >= DAY - HOUR else "interpolate"
     rule = Rule(method, step, max(widest, step + max(3 * step, 6 * HOUR)))  # type: ignore[arg-type]
@@ -124,6 +144,7 @@ def match_covariate(
     )
     return Covariate(
         where,
+        checks.locations(files),
         tuple(names) if rest else (variable,),
         stack,
         tuple(data.outputs.dims.index(dim) for dim in dims),

@@ -2,11 +2,12 @@
 
 import math
 from collections import Counter
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
 
+import dask
 import numpy as np
 from dask.delayed import Delayed
 
@@ -64,9 +65,28 @@ class Covariates:
         return _numbered([name for member in self.of_kind(True) for name in member.names])
 
     @property
+    def locations(self) -> tuple[str, ...]:
+        """The paths and URLs that workers must reach. Shared covariates are read by the caller."""
+        return tuple({path: None for member in self.of_kind(True) for path in member.locations})
+
+    @property
     def realised(self) -> bool:
         """Whether some covariate has no vintages, so that a backtest has perfect foresight."""
         return any(member.leads is None for member in self.members)
+
+    def restaged(
+        self,
+        first_step: int,
+        last_step: int,
+        scratch: Any,
+        compute: Callable[..., Any] = dask.compute,
+    ) -> "Covariates":
+        """As `Source.restaged`, for those covariates that need it, which is often none."""
+        steps = np.arange(first_step, last_step + 1)
+        plans = [member.restaged(self.clock, steps, scratch) for member in self.members]
+        if tasks := [task for _, some in plans for task in some]:
+            compute(*tasks)
+        return replace(self, members=tuple(member for member, _ in plans))
 
     def window(
         self, first_step: int, init_time: Stamp, last_step: int, needed_step: int | None = None
@@ -84,7 +104,7 @@ class Covariates:
             for member in self.members:
                 panel = self.outputs.panel(_PANEL if member.matched else 1)
                 values = soon.task([member], *self.outputs.boxes_around(panel))
-                missing = np.isnan(values.compute(scheduler="synchronous")).all(axis=(1, 2))
+                missing = np.isnan(_at_once(values)).all(axis=(1, 2))
                 cover.refuse(member.where, ", ".join(member.names[:3]), steps[missing])
         steps = np.arange(first_step, last_step + 1)
         return Values(self, steps, np.full(len(steps), known), cover)
@@ -151,7 +171,7 @@ class Values:
     def shared(self) -> np.ndarray:
         """(..., shared names), read at once."""
         task = self.task(self.covariates.of_kind(False), [()])
-        return task.compute(scheduler="synchronous")[..., 0, :].astype(float)
+        return _at_once(task)[..., 0, :].astype(float)
 
     def blocks(self) -> list[Delayed]:
         """For each block, (..., outputs, own names)."""
@@ -218,6 +238,11 @@ class _Finish:
             results.append(values if picks is None else values[:, picks[index]])
         values = results[0] if order is None else np.concatenate(results, axis=1).take(order, 1)
         return values.reshape(*self.shape, *values.shape[1:])
+
+
+def _at_once(task: Delayed) -> np.ndarray:
+    """In this process, unless it rests on a Dask array, whose chunks may live on a cluster."""
+    return task.compute(scheduler="synchronous" if len(task.dask) == 1 else None)
 
 
 def _numbered(names: Sequence[str]) -> tuple[str, ...]:

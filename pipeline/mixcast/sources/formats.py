@@ -77,7 +77,7 @@ def _open_path(path: str) -> Opened:
     kind, _, opener = next(entry for entry in _FORMATS if entry[1](path))
     try:
         dataset, close = opener(path)
-        return Opened(name, _with_time_axis(dataset), close)
+        return Opened(name, _with_time_axis(dataset), close, places.place_at(path).url)
     except MixcastError:
         raise
     except Exception as error:
@@ -102,6 +102,11 @@ def _open_netcdf(path: str) -> tuple[xr.Dataset, Callable[[], None]]:
     with NETCDF_LOCK:
         store = xr.backends.NetCDF4DataStore.open(str(Path(path).absolute()))
         try:
+            # The classic formats have no checks of their own: what is cut off reads as zeros.
+            if store.ds.data_model.startswith("NETCDF3"):
+                needed = sum(v.size * v.dtype.itemsize for v in store.ds.variables.values())
+                if Path(path).stat().st_size < needed:
+                    raise ValueError("it is cut short")
             dataset = xr.open_dataset(store, engine="store", cache=False)
             for coord in dataset.coords.variables.values():
                 coord.load()

@@ -39,7 +39,8 @@ def open_source(
             f"{where} is in the {stack.calendar} calendar, which has no time zones. "
             "Leave out --timezone."
         )
-    return Source(stack, clock, ", ".join(names), attrs, where, stack.parts[0].dims[0]).logged()
+    name, time_dim = ", ".join(names), stack.parts[0].dims[0]
+    return Source(stack, clock, name, attrs, where, time_dim, checks.locations(files)).logged()
 
 
 def open_input(

@@ -182,6 +182,5 @@ def _grow(old: xr.Variable, found: xr.Dataset, name: str, dim: str, added: Integ
         new = found[name].variable.isel({dim: added})
         if dict(new.sizes) == sizes:
             return xr.Variable.concat([old, new.transpose(*old.dims)], dim)
-    if old.dtype.kind in "OTU":
-        return old.pad({dim: (0, len(added))}, constant_values="")
-    return old.pad({dim: (0, len(added))})
+    blank: Any = "" if old.dtype.kind in "OTU" else None
+    return old.pad({dim: (0, len(added))}, constant_values=blank)

@@ -50,7 +50,7 @@ class Tiles:
         shape = [span.stop - span.start for span in self.bounds(at)]
         values = next(loaded).reshape(shape)
         cells = itertools.product(*map(spans, shape[1:], self.block))
-        blocks = (values[:, *cell].tobytes() for cell in cells)
+        blocks = (np.ascontiguousarray(values[:, *cell]).data for cell in cells)
         if not isinstance(self.place, Disk):
             return self.place.write(_name(at), b"".join(blocks))
         # Scratch need not outlive a crash, so it is not synced. The rename keeps a repeated

@@ -31,6 +31,8 @@ class Source:
     description: str
     """Where the data are, without credentials."""
     time_dim: str
+    locations: tuple[str, ...]
+    """The paths and URLs that workers must reach."""
     added: dict[str, list[Any]] = field(default_factory=dict)
     """After `aligned`, the labels that the layout lacked."""
     retired: dict[str, list[Any]] = field(default_factory=dict)

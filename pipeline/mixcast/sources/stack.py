@@ -48,7 +48,8 @@ class Part:
         starts = range(rows.start // height * height, rows.stop, height)
         pick, end = (max, -1) if last else (min, 0)
         for start in reversed(starts) if last else starts:
-            slab, found = np.arange(max(start, rows.start), min(start + height, rows.stop)), []
+            slab = np.arange(max(start, rows.start), min(start + height, rows.stop))
+            found: list[int] = []
             for columns in itertools.product(*map(spans, shape, cell)):
                 array, key = self.select((compact(slab), *columns))
                 values = load_values(array, key, dtype, range(len(self.dims)))

@@ -44,6 +44,10 @@ def test_without_a_weight_column_members_are_summed(from_text):
     ]
 
 
+def test_a_mixing_table_calls_its_rows_latents(from_text):
+    assert from_text("latent,output,weight\nhub,NA,2\n").labels == ("hub",)
+
+
 def test_a_grid_takes_a_column_for_each_dimension(from_text):
     aggregates = from_text("aggregate,lat,lon,weight\na,0.2,6,3\na,0.10,7.0,4\n", GRID)
     assert aggregates.weights.toarray().tolist() == [[0, 0, 4, 0, 3, 0]]

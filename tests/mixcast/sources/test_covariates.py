@@ -1,3 +1,5 @@
+import shutil
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -8,11 +10,12 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 from mixcast.errors import InputError
 from mixcast.settings import Input
-from mixcast.sources import covariate, open_source
+from mixcast.sources import covariate, open_source, restage
 from mixcast.sources.covariates import open_covariates
 from mixcast.store.forecasts import forecast_store
 from mixcast.store.schema import forecast_template
 
+pytestmark = pytest.mark.filterwarnings("ignore:Consolidated metadata")
 START = np.datetime64("2024-01-01T00", "s")
 HOUR = np.timedelta64(3600, "s")
 
@@ -114,7 +117,9 @@ def test_small_holes_are_interpolated_and_large_ones_stay(series):
 
 @pytest.mark.parametrize("short", [hours(count=56), hours().where(hours() < 56)])
 def test_a_horizon_that_is_not_covered_names_the_span(series, short):
-    with pytest.raises(InputError, match="hours has no values from 2024-01-03T08:00Z to .*T12:00Z"):
+    with pytest.raises(
+        InputError, match=r"hours has no values from 2024-01-03T08:00Z to .*T12:00Z"
+    ):
         window([short], series())
 
 
@@ -183,8 +188,24 @@ def test_a_forecast_store_serves_as_vintages(series, tmp_path):
     assert_array_equal(values.blocks()[0].compute(), mean[..., None])
 
 
+@pytest.mark.parametrize("in_vintages", [False, True])
+def test_restaged_covariates_are_the_same(series, join, tmp_path, monkeypatch, in_vintages):
+    monkeypatch.setattr(restage, "_TOLERABLE_WASTE_BYTES", 0)
+    data, wind = open_source(series(48, 4000)), series(96, 4000)
+    wind = (vintages() + wind[0].drop_vars("time") if in_vintages else wind).rename("wind")
+    wind.to_zarr(tmp_path / "w.zarr", encoding={"wind": {"chunks": (5, *wind.shape[1:])}})
+    at = START + 47 * HOUR
+    origin, covariates = data.clock.step_of(at), open_covariates([tmp_path / "w.zarr"], data)
+    restaged = covariates.restaged(origin - 9, origin + 9, tmp_path / "scratch")
+    expected = join(data.outputs, covariates.window(origin - 9, at, origin + 9).blocks())
+    shutil.rmtree(tmp_path / "w.zarr")
+    assert_array_equal(
+        join(data.outputs, restaged.window(origin - 9, at, origin + 9).blocks()), expected
+    )
+
+
 def test_too_many_shared_columns_are_refused(series):
-    with pytest.raises(InputError, match="600 covariates along .station."):
+    with pytest.raises(InputError, match=r"600 covariates along .station."):
         window([series(96, 600).rename(node="station")], series())
 
 

@@ -36,6 +36,7 @@ def test_a_glob_of_overlapping_files_whose_outputs_change(series, read, tmp_path
     data[:15, 3] = data[20:, 2] = np.nan
     for source in (tmp_path / "*.nc", tmp_path, [tmp_path / "a.nc", tmp_path / "b.nc"]):
         assert_array_equal(read(open_source(source)), data)
+        assert open_source(source).locations == (str(tmp_path / "a.nc"), str(tmp_path / "b.nc"))
 
 
 def test_a_file_for_each_time(series, read, tmp_path):
@@ -108,6 +109,7 @@ def test_a_data_frame(series, read):
         (lambda d: d.drop_vars("time"), {}, "no time axis"),
         (lambda d: d.assign_coords(node=d.time.values[:3]), {}, "2 time axes"),
         (lambda d: d.assign_coords(time=d.time.where(d.time > d.time[0])), {}, "no time at"),
+        (lambda d: d.assign_coords(time=pd.date_range(0, freq="100ms", periods=48)), {}, "second"),
         (lambda d: d[:1], {}, "too short"),
         (lambda d: d[:0], {}, "is empty"),
         (lambda d: d[:, :0], {}, "is empty"),
@@ -140,6 +142,23 @@ def test_bad_paths_are_named(series, tmp_path):
     }.items():
         with pytest.raises(InputError, match=message):
             open_source(tmp_path / name)
+
+
+def test_a_classic_netcdf_file_that_was_cut_short_is_not_read_as_zeros(series, tmp_path):
+    series(500).to_netcdf(tmp_path / "a.nc", format="NETCDF3_CLASSIC")
+    (tmp_path / "a.nc").write_bytes((tmp_path / "a.nc").read_bytes()[:-1000])
+    with pytest.raises(InputError, match=r"a\.nc.*cut short"):
+        open_source(tmp_path / "a.nc")
+
+
+def test_a_damaged_netcdf_chunk_is_named(series, read, tmp_path):
+    data = series(4000, 20).copy(data=np.random.default_rng(0).random((4000, 20)))
+    data.to_netcdf(tmp_path / "a.nc", encoding={"load": {"zlib": True, "chunksizes": (500, 20)}})
+    with (tmp_path / "a.nc").open("r+b") as file:
+        file.seek(300_000)
+        file.write(bytes(500))
+    with pytest.raises(InputError, match=r"a\.nc \(load\): chunk \d/0"):
+        read(open_source(tmp_path / "a.nc"))
 
 
 def test_a_description_has_no_credentials():

@@ -217,5 +217,5 @@ def test_unrelated_layouts_and_clocks_are_refused(series):
         source.aligned(xr.Dataset(coords={"node": ["other"]}), {"node": 1})
     with pytest.raises(InputError, match=r"along \(node\).*\(zone\)"):
         source.aligned(xr.Dataset(coords={"zone": ["n0"]}), {"zone": 1})
-    with pytest.raises(InputError, match="steps of 1h .* model has 2h"):
+    with pytest.raises(InputError, match=r"steps of 1h .* model has 2h"):
         source.with_clock(open_source(series()[::2]).clock)
