@@ -167,6 +167,15 @@ def test_the_latents_are_the_projection_of_the_completed_data():
     np.testing.assert_allclose(np.vstack([posterior.series, posterior.mean]), projected, atol=1e-8)
 
 
+def test_one_wide_block_gives_what_narrow_ones_do():
+    rng = np.random.default_rng(0)
+    problem = Problem()
+    problem.p, problem.basis = 600, np.linalg.qr(rng.standard_normal((600, 3)))[0]
+    problem.values = np.where(rng.random((N, 600)) < 0.1, np.nan, rng.standard_normal((N, 600)))
+    wide, narrow = (problem.in_blocks(problem.model(), width) for width in (600, 150))
+    np.testing.assert_allclose(wide[:2], narrow[:2], atol=1e-9)
+
+
 def test_a_summary_does_not_grow_with_outputs_that_share_a_pattern():
     basis = np.linalg.qr(np.random.default_rng(0).standard_normal((5000, 2)))[0]
     values = np.ones((N, 5000))

@@ -53,12 +53,26 @@ class Kernel(Parametrised):
 
     def evaluate(self, a: Any, b: Any) -> Evaluation:
         """`formula` for callers: a scalar kernel takes pairs too, and sees only their inputs."""
-        if self.outputs is not None or not isinstance(a, Pairs):
+        if not isinstance(a, Pairs):
+            return self._by_lag(a, b) or self.formula(a, b)
+        if self.outputs is not None:
             return self.formula(a, b)
         if len(a.points) * len(b.points) >= np.broadcast(a.index, b.index).size:
             return self.formula(a.x, b.x)
-        table, pullback = self.formula(a.points[:, None], b.points[None])
+        table, pullback = self.evaluate(a.points[:, None], b.points[None])
         value, scatter = gather(table, a.index, b.index)
+        return value, lambda weights: pullback(scatter(weights))
+
+    def _by_lag(self, a: Array, b: Array) -> Evaluation | None:
+        """A large matrix between whole numbers has few distinct lags: evaluate each once."""
+        size = np.broadcast(a, b).size
+        if size < 10 * (a.size + b.size) or not size or a.shape[-1] != 1 or not self.stationary:
+            return None
+        longest = max(a.max() - b.min(), b.max() - a.min())
+        if longest > size / 4 or (a % 1).any() or (b % 1).any():
+            return None
+        table, pullback = self.formula(np.arange(longest + 1)[:, None], np.zeros((1, 1)))
+        value, scatter = gather(table, np.abs(a - b)[..., 0].astype(np.intp))
         return value, lambda weights: pullback(scatter(weights))
 
     def solver(self, x: Any, noise: Array | float) -> Any:

@@ -116,9 +116,6 @@ def _draw(
     private = scalars.solver(PRIVATE).precision(crowded)
     precisions = np.stack([scalars.solver(i).precision(crowded) for i in scalars.latents])
 
-    def on_kept(series: Array) -> Array:
-        whole = XX
-
     def correlated(factor: Array, white: Array) -> Array:
         return np.tensordot(factor, white, 1)
 

@@ -103,7 +103,7 @@ def batches(scalars: Scalars, patterns: Array) -> Iterator[Batch]:
     """Factorise every distinct pattern once, in batches of bounded size."""
 
     def unpack(packed: Array) -> Array:
-        return np.unpackbits(packed, axis=-1).view(bool)[..., scalars.kept]
+        return np.unpackbits(packed, axis=-1).view(bool).take(scalars.kept, axis=-1)
 
     if not len(patterns):
         return
@@ -119,7 +119,7 @@ def batches(scalars: Scalars, patterns: Array) -> Iterator[Batch]:
         alike = np.flatnonzero((lengths == g) & (sizes == k))
         height = max(1, min(512, 1_000_000 // g**2))
         for some in np.split(alike, range(height, len(alike), height)):
-            times = np.nonzero(unpack(distinct[some]))[1].reshape(len(some), g)
+            times = np.flatnonzero(unpack(distinct[some])).reshape(len(some), g) % n
             factors = np.linalg.inv(precision[place[times][:, :, None], place[times][:, None, :]])
             yield Batch(
                 times, order[starts[some, None] + np.arange(k)], partial(np.matmul, factors)

@@ -50,6 +50,16 @@ class Scalars:
         own = [self.solver(i).solve(series[:, i]) for i in self.latents]
         return np.stack(own, axis=1) - self.solver(PRIVATE).solve(series)
 
+    def slopes(self, values: Array, missing: Array) -> Array:
+        """Q_e values, for (kept, b) values. Only the entries at the gaps are to be read."""
+        (n, b), solver = values.shape, self.solver(PRIVATE)
+        if b < 500 or n > 3000 or np.count_nonzero(missing) > 50 * b:
+            return solver.solve(values)
+        slopes, outputs = np.empty(values.shape), np.ascontiguousarray(values.T)
+        for t, row in enumerate(solver.precision(np.arange(n))):
+            slopes[t, missing[t]] = outputs[missing[t]] @ row
+        return slopes
+
     def stiffness(self, i: int) -> float:
         """One number for the size of Q_i / Q_e: their ratio in the middle of the diagonal."""
         if not len(self.kept):

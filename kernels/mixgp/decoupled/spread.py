@@ -18,7 +18,7 @@ NEGLIGIBLE = 0.02
 
 
 class Spread:
-    """Gathers, for one block, the variance that gaps add and draws of the errors that they cause."""
+    """For one block, the variance that gaps add and draws of the errors that they cause."""
 
     def __init__(
         self,

@@ -69,9 +69,10 @@ class Decoupling(Parametrised):
         if coupled.any() and gaps.fit_in_memory(~silent):  # otherwise `solve` will refuse
             scalars = self._scalars(silent)
             partial = coupled & missing[~silent].any(0) & ~missing.all(0)
-            own = values[:, partial][~silent]
-            slope, fills = scalars.solver(PRIVATE).solve(own), np.zeros_like(own)
-            for batch in batches(scalars, pack(missing[:, partial] & ~silent[:, None])):
+            own = missing[:, partial] & ~silent[:, None]
+            slope = scalars.slopes(values[:, partial][~silent], own[~silent])
+            fills = np.zeros(slope.shape)
+            for batch in batches(scalars, pack(own)):
                 fills[batch.entries] = -batch.apply(slope[batch.entries])
             series = scalars.across_silence(PRIVATE, series[~silent] + fills @ rows[partial])
         if not np.isfinite(series).all():
@@ -142,7 +143,8 @@ class Decoupling(Parametrised):
         variance = np.c_[posterior.variance, outside] @ spread.shares.T
         if (gappy := np.flatnonzero(missing.any(0))).size:
             pull = posterior.stacked("pull", len(scalars.kept))
-            slope = private.solver.solve(values[:, gappy]) + pull @ rows[gappy].T
+            slope = scalars.slopes(values[:, gappy], missing[:, gappy][scalars.kept])
+            slope += pull @ rows[gappy].T
             for batch in batches(scalars, pack(missing[:, gappy])):
                 fills = -batch.apply(slope[batch.entries])
                 batch = batch._replace(outputs=gappy[batch.outputs])

@@ -31,5 +31,5 @@ def scalar_solver(kernel: Kernel, x: Any, noise: Array | float = 0.0) -> type[So
         costs[StateSpace] = 8 * states**2
     if n / 6 < min(costs.values()) and np.ptp(noise) == 0 and (grid := grid_of(x)):
         size = int(grid[1][-1]) + 1
-        costs[Toeplitz] = size / 6 + 200 * (size - n)
+        costs[Toeplitz] = size / 6 + 20 * (size - n)
     return min(costs, key=costs.__getitem__)

@@ -63,7 +63,7 @@ class Chain:
         return heard, total
 
     def residuals(self, rows: Array) -> tuple[Array, Array]:
-        """Each value less its mean given all the others' innovations; K^-1 y is gain times this."""
+        """K^-1 y over the gain, which where nothing is observed is minus the posterior mean."""
         innovations = rows - self.sweep(rows * self.gain, self.gain, forward=True)[0]
         later, total = self.sweep(innovations * self.gain, self.gain, forward=False)
         innovations -= later

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 from scipy.fft import irfft, next_fast_len, rfft
-from scipy.linalg import cho_solve, cholesky, solve_toeplitz
+from scipy.linalg import cho_solve, cholesky, solve_toeplitz, solve_triangular
 
 from mixgp.arrays import LOG_2PI, Array, as_columns, unit_vectors
 from mixgp.covariance.kernel import Kernel
@@ -80,6 +80,9 @@ class Toeplitz(Solver):
     def _hole_factor(self) -> Array:
         return cholesky(self._grid_precision(self.holes), lower=True)
 
+    def _hole_solve(self, values: Array) -> Array:
+        return cho_solve((self._hole_factor, True), values, check_finite=False)
+
     def _grid_solve(self, rows: Array) -> Array:
         """Apply the whole grid's inverse to each row, a cache's worth at a time."""
         solved, spectra = np.empty(rows.shape), self._spectra[:, None]
@@ -122,7 +125,7 @@ class Toeplitz(Solver):
         rows = self._on_grid(y)
         solved = self._grid_solve(rows)
         if len(self.holes):
-            rows[:, self.holes] = -cho_solve((self._hole_factor, True), solved[:, self.holes].T).T
+            rows[:, self.holes] = -self._hole_solve(solved[:, self.holes].T).T
             solved = self._grid_solve(rows)
         return self._off_grid(solved, y.shape)
 
@@ -136,16 +139,8 @@ class Toeplitz(Solver):
         entries = self._grid_precision(places)
         if len(self.holes):
             coupling = self._grid_precision(self.holes, places)
-            entries -= coupling.T @ cho_solve((self._hole_factor, True), coupling)
+            entries -= coupling.T @ self._hole_solve(coupling)
         return entries
-
-    def cross(self, targets: Array) -> Array:
-        places = np.rint((targets[:, 0] - self.x[0, 0]) / self.step)
-        on_grid = len(places) and np.array_equal(self.x[0, 0] + places * self.step, targets[:, 0])
-        if not on_grid or np.abs(places).max() > len(places) * self.size:
-            return super().cross(targets)
-        lags = np.abs(self.positions[:, None] - places.astype(np.intp))
-        return self.kernel(self.step * np.arange(lags.max() + 1), [0.0])[:, 0][lags]
 
     def _density(self, y: Array) -> tuple[float, Array]:
         log_determinant = self._durbin[1]
@@ -170,7 +165,9 @@ class Toeplitz(Solver):
         spectrum = self._power(self._on_grid(solved)) - count * (first - second)
         if len(self.holes):
             coupling = self._grid_precision(self.holes, np.arange(self.size))
-            spectrum += count * self._power(np.linalg.solve(self._hole_factor, coupling))
+            spectrum += count * self._power(
+                solve_triangular(self._hole_factor, coupling, lower=True)
+            )
         by_lag = irfft(spectrum)[: self.size]
         by_lag[0] /= 2
         return Score(value, self.pullback(by_lag), np.full(len(y), by_lag[0] / len(y)), -solved)
