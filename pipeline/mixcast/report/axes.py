@@ -25,7 +25,7 @@ def styled(ax: Axes | None, xlabel: str = "", ylabel: str = "") -> Axes:
     ax.tick_params(colors=MUTED, labelsize=9, length=0, pad=4)
     ax.grid(axis="y", color=RULE, linewidth=0.7)
     ax.set_axisbelow(True)
-    ax.yaxis.set_major_locator(ticker.MaxNLocator(5, steps=[1, 2, 2.5, 5, 10]))
+    ax.yaxis.set_major_locator(ticker.MaxNLocator(6, steps=[1, 2, 2.5, 5, 10]))
     ax.yaxis.set_major_formatter(lambda value, _: f"{value + 0:,.7g}".replace("-", "\u2212"))
     ax.set_xlabel(xlabel, color=MUTED, fontsize=9, parse_math=False)
     ax.set_ylabel(printable(ylabel), color=MUTED, fontsize=9, parse_math=False)
@@ -64,8 +64,9 @@ def lead_axis(ax: Axes, leads: np.ndarray) -> np.ndarray:
         unit = "days" if minutes[-1] > 96 * 60 else "hours" if minutes[-1] > 120 else "minutes"
         ahead = minutes / {"days": 1440, "hours": 60, "minutes": 1}[unit]
     ax.set_xlabel(f"{unit} ahead", color=MUTED, fontsize=9)
-    steps = [1, 1.2, 2, 3, 6, 10] if unit == "hours" else [1, 2, 5, 10]
-    ax.xaxis.set_major_locator(ticker.MaxNLocator(7, steps=steps, integer=True))
+    ax.xaxis.set_major_locator(ticker.MaxNLocator(7, steps=[1, 2, 5, 10], integer=True))
+    if unit == "hours" and ahead[-1] >= 18:
+        ax.xaxis.set_major_locator(ticker.MultipleLocator(6 if ahead[-1] <= 36 else 12))
     return ahead
 
 

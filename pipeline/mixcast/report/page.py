@@ -44,7 +44,7 @@ def _span(review: Review) -> str:
         issued = (
             f"{len(inits):,} issues from {_time(review, inits[0])} to {_time(review, inits[-1])}"
         )
-    return f"{issued}. Times are in {plots.clock_of(review)}."
+    return f"{issued}." + f" Times are in {review.clock}." * review.is_subdaily
 
 
 def _tiles(review: Review) -> Markup:
@@ -57,14 +57,14 @@ def _tiles(review: Review) -> Markup:
         scores, target = review.assessment.table.loc["all"], nominal_coverage(review.levels)
         units = f" {review.units}" if review.units not in ("", "1") else ""
         tiles += [
-            (_number(scores.relative_crps), "relative CRPS; seasonal naive is 1"),
+            (_number(scores.relative_crps), "relative CRPS; naive is 1"),
             (_share(scores.coverage), f"of outcomes in the {target:.0%} interval"),
         ]
         if "variable" not in review.outputs.dims:  # whose units differ
             tiles.append(
                 (
                     _number(scores.mae) + units,
-                    f"mean error; seasonal naive {_number(scores.naive_mae)}",
+                    f"mean absolute error; naive {_number(scores.naive_mae)}",
                 )
             )
     return tag(
@@ -80,9 +80,7 @@ def _forecast(review: Review, wanted: Sequence[str]) -> Iterator[Markup]:
             "Choose fewer, or use mixcast export."
         )
     issue, sums = review.issue(-1), review.data.get("aggregate", np.empty(0)).size
-    text = (
-        f"The latest issue, made with data up to {_time(review, review.data.init_time.values[-1])}."
-    )
+    text = f"The latest issue, of {_time(review, review.data.init_time.values[-1])}."
     if not wanted and len(shown) < np.isfinite(review.averages).sum():
         text += f" These {len(shown)} outputs are spread evenly from the largest to the smallest."
     if sums > _FANS:
@@ -137,7 +135,7 @@ def _accuracy(review: Review) -> Iterator[Markup]:
     yield tag(
         "p",
         f"{text}. CRPS is an error that judges the whole distribution. Here it is divided, output "
-        "by output, by the mean error of repeating the last season: the seasonal naive forecast.",
+        "by output, by the mean absolute error of repeating the last season: the seasonal naive forecast.",
     )
     if found.issues < 5:
         yield tag(
@@ -163,7 +161,7 @@ def _accuracy(review: Review) -> Iterator[Markup]:
         notes = {
             "relative_crps": ("Relative CRPS", "Blue beats seasonal naive."),
             "coverage": ("Coverage", f"The target is {target}."),
-            "mae": ("Mean error", "Of the median."),
+            "mae": ("Mean absolute error", "Of the median."),
         }
         charts += [_chart(*words, plots.field, review, name) for name, words in notes.items()]
     yield tag("div.charts", *charts)
@@ -177,14 +175,15 @@ def _worst(review: Review) -> Iterator[Markup]:
     if worst.empty:
         return
     names = review.outputs.names(worst.index)
+    beaten = (found.by_output.mae < found.by_output.naive_mae).sum()
     yield tag(
         "p",
-        f"{(relative < 1).sum():,} of {len(relative):,} outputs score better than seasonal naive. "
+        f"The median beats seasonal naive for {beaten:,} of {len(relative):,} outputs. "
         "These have the highest relative CRPS, and each chart shows that output's hardest issue.",
     )
     units = f" ({review.units})" if review.units not in ("", "1") else ""
     yield table(
-        ["Output", "Relative CRPS", "Coverage", f"Mean error{units}", f"Naive error{units}"],
+        ["Output", "Relative CRPS", "Coverage", f"MAE{units}", f"Naive MAE{units}"],
         (
             [
                 name,
@@ -282,10 +281,8 @@ def _chart(title: str, note: str | None, plot: Any, *arguments: Any, **options: 
 
 def _time(review: Review, stamp: Any) -> str:
     if isinstance(stamp, np.datetime64):
-        stamp = pd.Timestamp(stamp, tz="UTC").tz_convert(plots.clock_of(review))
-    step = review.data.lead_time.values[0]
-    has_clock = step.dtype.kind == "m" and step < np.timedelta64(1, "D")
-    return stamp.strftime("%d %b %Y" + " %H:%M" * int(has_clock)).lstrip("0")
+        stamp = pd.Timestamp(stamp, tz="UTC").tz_convert(review.clock)
+    return stamp.strftime("%d %b %Y" + " %H:%M" * review.is_subdaily).lstrip("0")
 
 
 def _lead(review: Review, at: int) -> str:

@@ -103,7 +103,7 @@ def latent(store: Any, index: int = 0, *, issue: Any = -1, ax: Axes | None = Non
     one = review.data.isel(init_time=review.issue(issue), latent=index)
     mean, spread = one.latent_mean.values, 1.2816 * one.latent_std.values
     ax = axes.styled(ax)
-    x = axes.time_axis(ax, one.valid_time.values, clock_of(review))
+    x = axes.time_axis(ax, one.valid_time.values, review.clock)
     ax.axhline(0, color=MUTED, linewidth=0.7)
     _band(ax, x, mean - spread, mean + spread, BANDS[1], "80%")
     _line(ax, x, mean, BLUE, "mean")
@@ -119,7 +119,7 @@ def loadings(store: Any, index: int = 0, *, issue: Any = -1, ax: Axes | None = N
     if axes.places(review.outputs):
         weights = np.where(np.isfinite(review.averages), weights, np.nan)
         reach = np.nanmax([1e-12, np.nanmax(np.abs(weights))])
-        axes.draw_map(ax, review.outputs, weights, "", cmap="RdBu_r", vmin=-reach, vmax=reach)
+        axes.draw_map(ax, review.outputs, weights, "", cmap="RdBu", vmin=-reach, vmax=reach)
         return ax
     ranked = np.argsort(weights)[: np.isfinite(weights).sum()]
     if len(ranked) > _BARS:
@@ -189,13 +189,6 @@ def bands(levels: np.ndarray) -> list[tuple[int, int, str, str]]:
     ]
 
 
-def clock_of(review: Review) -> str:
-    """Days and longer steps name dates, which no zone should move."""
-    step = review.data.lead_time.values[0]
-    is_subdaily = step.dtype.kind == "m" and step < np.timedelta64(1, "D")
-    return (review.timezone if is_subdaily else None) or "UTC"
-
-
 def _fan(
     review: Review,
     issue: int,
@@ -207,7 +200,7 @@ def _fan(
 ) -> Axes:
     one, ax = review.data.isel(init_time=issue), axes.styled(ax, ylabel=review.units)
     past = one.init_time.values[None] if recent is None else one.recent_time.values
-    x = axes.time_axis(ax, np.concatenate([past, one.valid_time.values]), clock_of(review))
+    x = axes.time_axis(ax, np.concatenate([past, one.valid_time.values]), review.clock)
     before, after = x[: len(past)], x[len(past) :]
     ax.axvline(before[-1], color=MUTED, linewidth=0.7, linestyle=(0, (2, 2)))
     if recent is not None:

@@ -47,6 +47,11 @@ class Review:
         made_with = self.record.get("settings", {})
         reading = reading or Reading()
         self.timezone = reading.timezone or made_with.get("timezone")
+        step = self.data.lead_time.values[0]
+        self.is_subdaily = bool(step.dtype.kind == "m" and step < np.timedelta64(1, "D"))
+        # Days and longer steps name dates, which no zone should move unless they begin in it.
+        is_date = not self.is_subdaily and not self.data.init_time.dt.hour.any()
+        self.clock = "UTC" if is_date else self.timezone or "UTC"
         self.levels = self.data["quantile"].values
         self.units = str(self.data.forecast_mean.attrs.get("units", ""))
         self.outputs = _outputs(self.data)
