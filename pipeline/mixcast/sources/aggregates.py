@@ -85,6 +85,13 @@ def _from_table(
         if blank.any():
             raise InputError(f"{where}: row {blank.argmax() + 1} has no {name}. Fill or remove it.")
     rows, labels = pd.factorize(column["aggregate"].astype(str))
+    plain = labels.str.normalize("NFKC").str.casefold().str.strip(" .")
+    if plain.has_duplicates:
+        one, other = labels[plain == plain[plain.duplicated()][0]][:2]
+        raise InputError(
+            f"{where}: the aggregates {one!r} and {other!r} look like one, spelt two ways. "
+            "Spell them alike, or give them clearly different names."
+        )
     places = [
         _positions(pd.Index(column[name]), dim, outputs, where)
         for name, dim in zip(members, outputs.dims, strict=True)

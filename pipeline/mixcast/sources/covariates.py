@@ -74,6 +74,10 @@ class Covariates:
         """Whether some covariate has no vintages, so that a backtest has perfect foresight."""
         return any(member.leads is None for member in self.members)
 
+    @property
+    def has_vintages(self) -> bool:
+        return any(member.leads is not None for member in self.members)
+
     def restaged(
         self,
         first_step: int,
@@ -105,7 +109,7 @@ class Covariates:
                 panel = self.outputs.panel(_PANEL if member.matched else 1)
                 values = soon.task([member], *self.outputs.boxes_around(panel))
                 missing = np.isnan(_at_once(values)).all(axis=(1, 2))
-                cover.refuse(member.where, ", ".join(member.names[:3]), steps[missing])
+                cover.refuse(member.where, member.names[0].partition("[")[0], steps[missing])
         steps = np.arange(first_step, last_step + 1)
         return Values(self, steps, np.full(len(steps), known), cover)
 

@@ -1,5 +1,6 @@
 """Every kind of source, opened lazily as Datasets. A new format is one entry in `_FORMATS`."""
 
+import datetime
 import glob
 import os
 import warnings
@@ -7,6 +8,7 @@ from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import pandas as pd
 import xarray as xr
 
@@ -35,7 +37,7 @@ def open_files(source: Any, **table_options: Any) -> list[Opened]:
     if isinstance(source, xr.DataArray):
         source = source.to_dataset(name="value" if source.name is None else str(source.name))
     if isinstance(source, xr.Dataset):
-        return [Opened(name, _with_time_axis(_decoded(source)))]
+        return [Opened(name, _with_time_axis(_decoded(_in_numpy(source))))]
     paths = list(source) if isinstance(source, list | tuple) else [source]
     if not paths or not all(isinstance(path, str | os.PathLike) for path in paths):
         raise InputError(
@@ -119,6 +121,20 @@ _FORMATS: Sequence[tuple[str, Callable[[str], bool], Callable[[str], tuple[xr.Da
     ("zarr", _is_zarr, _open_zarr),
     ("NetCDF", lambda path: True, _open_netcdf),
 )
+
+
+def _in_numpy(dataset: xr.Dataset) -> xr.Dataset:
+    """Converts what `to_xarray` leaves in pandas' types: nullable numbers, periods and dates."""
+    for name, variable in dataset.data_vars.items():
+        if not isinstance(variable.dtype, np.dtype) and variable.dtype.kind in "fiub":
+            values = pd.array(variable.data).to_numpy(float, na_value=np.nan)
+            dataset = dataset.assign({name: (variable.dims, values, variable.attrs)})
+    for name, index in dataset.indexes.items():
+        if isinstance(index, pd.PeriodIndex):
+            dataset = dataset.assign_coords({name: index.to_timestamp()})
+        elif index.dtype == object and len(index) and type(index[0]) is datetime.date:
+            dataset = dataset.assign_coords({name: pd.to_datetime(index)})
+    return dataset
 
 
 def _decoded(dataset: xr.Dataset) -> xr.Dataset:

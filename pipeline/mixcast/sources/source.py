@@ -56,10 +56,12 @@ class Source:
         moves = np.abs(self.clock.grid.seconds(self._slots) - self.stack.seconds)
         if not moves.any():
             return ()
+        unzoned = moves.max() == calendars.HOUR and not self.clock.timezone
+        hint = " If they follow a local clock, give --timezone." if unzoned else ""
         return (
             f"{np.count_nonzero(moves)} of {moves.size} times are off the grid of "
             f"{self.clock.label}, by up to {moves.max()} s. Each counts at the nearest step, and "
-            "those that share a step are averaged.",
+            f"those that share a step are averaged.{hint}",
         )
 
     def extent(self) -> tuple[Stamp, Stamp]:
@@ -123,13 +125,6 @@ class Source:
         bridges = [(int(steps[jump] - start), int(steps[jump + 1] - start)) for jump in jumps]
         count = int(steps[-1]) - start + 1
         return seconds[used], Regrid.plan(targets[used] - start, count, bridges, first_step - start)
-
-    def is_settled(self, init_time: Stamp) -> bool:
-        """Whether a later read, cut off at this origin's step, holds nothing after `init_time`."""
-        slot = self.clock.slot_of(init_time)
-        first = np.searchsorted(self.stack.seconds, calendars.to_seconds(init_time), "right")
-        later = self._slots[first : np.searchsorted(self._slots, slot + self.clock.slack, "right")]
-        return not np.any(self.clock.steps_of_slots(later) <= self.clock.step_of(init_time))
 
     def with_clock(self, clock: Clock) -> "Source":
         """The same data on a saved model's grid."""

@@ -81,6 +81,7 @@ def test_a_netcdf_of_weights_in_any_order(tmp_path):
         ("aggregate,output,weight\na,NA,1\na,007,\n", "row 2 has no weight"),
         ("aggregate,output,weight\na,NA,1\n,007,1\n", "row 2 has no aggregate"),
         ("aggregate,output,weight\na,NA,heavy\n", "heavy"),
+        ("aggregate,output,weight\na,NA,1\nA.,007,1\n", "spelt two ways"),
         ("aggregate,output,weight\na,NA,0\n", "only zero weights"),
         ("aggregate,output,wieght\na,NA,2\n", "needs a header"),
         ("aggregate,output,weight\n", ""),

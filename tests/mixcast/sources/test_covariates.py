@@ -145,6 +145,7 @@ def test_each_origin_gets_the_newest_vintage_that_had_arrived(series, origins, d
         made, valid = (origin - delay) // 6 * 6, origin + np.arange(1, 23)
         known = (made >= 0) & (valid <= made + 24)
         assert_array_equal(row, np.where(known, 1000 * made + valid, np.nan))
+    assert covariates.has_vintages
     assert not covariates.realised
 
 

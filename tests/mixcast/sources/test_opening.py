@@ -99,6 +99,25 @@ def test_a_tables_own_zone_reads_its_stamps_and_the_jobs_is_the_clock(series, re
     assert_array_equal(read(source), series())
 
 
+@pytest.mark.parametrize(
+    "index",
+    [
+        pd.period_range("2024-01", periods=3, freq="M"),
+        pd.date_range("2024", periods=3, freq="MS").date,
+    ],
+)
+def test_nullable_numbers_on_periods_or_dates(read, index):
+    source = open_source(pd.DataFrame({"a": pd.array([1, None, 3], "Int64")}, index).to_xarray())
+    assert source.clock.label == "1mo"
+    assert_array_equal(read(source).ravel(), [1, np.nan, 3])
+
+
+def test_local_midnights_without_a_zone_are_read_whole_with_a_hint(series, read):
+    data = series(pd.date_range("2024", periods=300, tz="Europe/Berlin").tz_convert(None))
+    assert_array_equal(read(open_source(data)), data)
+    assert "--timezone" in open_source(data).notes[0]
+
+
 def test_a_data_frame(series, read):
     assert_array_equal(read(open_source(series().to_pandas())), series())
 

@@ -80,8 +80,6 @@ def test_the_repeated_hour_is_averaged_only_once_both_have_passed(series, read):
     source = open_source(series(around("2024-10-27"), 1), timezone=BERLIN)
     assert read(source, at="2024-10-27T00Z")[-2:, 0].tolist() == [5, 6]
     assert read(source, at="2024-10-27T01Z")[-2:, 0].tolist() == [5, 6.5]
-    settled = [source.is_settled(stamp) for stamp in around("2024-10-27").values]
-    assert np.flatnonzero(np.logical_not(settled)).tolist() == [6]
 
 
 @given(st.sampled_from(["2024-03-31", "2024-10-27"]), st.integers(12, 40), st.sampled_from([0, 50]))
