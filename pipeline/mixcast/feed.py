@@ -90,6 +90,15 @@ class Feed:
     def origin(self, init_time: Stamp) -> int:
         return int(self.clock.step_of(self.cutoff(init_time)))
 
+    def require_recent(self, init_time: Stamp, context: int) -> None:
+        newest = self.source.last_observed(self.cutoff(init_time))
+        if self.origin(init_time) - self.clock.step_of(newest) >= context:
+            raise InputError(
+                f"{self.source.description}: the newest observation, of {self.clock.format(newest)}, "
+                f"is not among the {context:,} steps that a forecast at "
+                f"{self.clock.format(init_time)} starts from. Give an earlier time, or newer data."
+            )
+
     def window(self, init_time: Stamp, first_step: int, span: int, needed: int = 0) -> Window:
         """Covariates must cover `needed` steps of the span, and are held level after those."""
         origin = self.origin(init_time)

@@ -88,6 +88,7 @@ def history_window(
             f"{clock.label} up to {clock.format(init_time)}, and a horizon of {horizon} needs "
             f"{fewest}. Give more history, a later init_time or a shorter --horizon."
         )
+    feed.require_recent(init_time, context)
     first = max(first, feed.origin(init_time) + 1 - spans.history_steps(clock.periods, context))
     return feed.window(init_time, int(first), span), context
 

@@ -38,7 +38,7 @@ def open_workspace(
             store.scratch if store else lambda: stack.enter_context(tempfile.TemporaryDirectory())
         )
         runner = stack.enter_context(connect(settings.cluster, settings.workers, cpu_seconds))
-        runner.check([*getattr(source, "locations", ()), *([scratch()] if store else [])])
+        runner.check([*source.locations, *([scratch()] if store else [])])
         yield Workspace(runner, scratch)
 
 

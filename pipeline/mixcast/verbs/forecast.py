@@ -92,6 +92,7 @@ class _Job:
         if model is None or self._is_outdated(model, init_time):
             model, feed = self._fit(init_time, model)
         else:
+            self.feed.require_recent(init_time, model.about.context)
             first = self.feed.origin(init_time) - model.about.context
             feed = self.feed.restaged(first, init_time, self.workspace)
 
