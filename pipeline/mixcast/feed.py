@@ -1,9 +1,9 @@
 """What a job may know at an init_time, and no more, as lazy inputs to the stages."""
 
 import hashlib
-import logging
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -15,11 +15,10 @@ from mixcast.errors import InputError
 from mixcast.settings import Reading
 from mixcast.sources import Clock, Source, Stamp, open_source
 from mixcast.stages.inputs import Known, Observed, Vintages
+from mixcast.tasks import Workspace
 
 if TYPE_CHECKING:
     from mixcast.sources.covariates import Covariates
-
-log = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True)
@@ -116,23 +115,29 @@ class Feed:
 
     def vintages(self, origins: NDArray, span: int, outputs: NDArray) -> Delayed | None:
         """The covariates that issues from these steps had, if they were themselves forecasts."""
-        if not self.covariates or self.covariates.realised or not len(origins):
+        if not self.covariates or not self.covariates.has_vintages or not len(origins):
             return None
         ahead = self.covariates.ahead(self.clock.stamp_of(origins), span)
         own = ahead.sample(outputs) if self.covariates.own_names else None
         return delayed(Vintages)(ahead.shared(), own)
 
-    def restaged(self, first_step: int, init_time: Stamp, workspace: Any) -> "Feed":
-        """Copy the source once if its chunks would be decoded again for every block."""
-        if not self.source.needs_restaging(first_step, init_time):
-            return self
-        source = self.source.restaged(
-            first_step,
-            init_time,
-            workspace.scratch(),
-            lambda *tasks: workspace.runner.compute(*tasks, stage="restage"),
-        )
-        return replace(self, source=source)
+    def restaged(
+        self, first_step: int, last_time: Stamp, span: int, workspace: Workspace
+    ) -> "Feed":
+        """Copy, once, whatever has chunks that would be decoded again for every block."""
+        source, covariates = self.source, self.covariates
+        compute = partial(workspace.runner.compute, stage="restage")
+        if source.needs_restaging(first_step, last_time):
+            source = source.restaged(first_step, last_time, workspace.scratch(), compute)
+        if covariates and covariates.own_names:
+            last_step = self.clock.step_of(last_time) + span
+            covariates = covariates.restaged(first_step, last_step, workspace.scratch(), compute)
+        return replace(self, source=source, covariates=covariates)
+
+    @property
+    def locations(self) -> list[str]:
+        """The paths and URLs that workers must reach."""
+        return [*self.source.locations, *(self.covariates.locations if self.covariates else ())]
 
 
 def open_data(data: Any, settings: Reading) -> Source:

@@ -14,9 +14,8 @@ from dask import delayed
 from dask.delayed import Delayed
 from numpy.typing import NDArray
 
-from mixcast.cluster import connect
+from mixcast.cluster import Runner, connect
 from mixcast.settings import Running
-from mixcast.sources import Source
 
 _FAN_IN = 8
 
@@ -25,20 +24,20 @@ _FAN_IN = 8
 class Workspace:
     """Where a run's tasks execute, and a place that they can all reach for temporary files."""
 
-    runner: Any
+    runner: Runner
     scratch: Callable[[], str]
 
 
 @contextmanager
 def open_workspace(
-    settings: Running, source: Source, store: Any, cpu_seconds: float
+    settings: Running, locations: Sequence[str], store: Any, cpu_seconds: float
 ) -> Iterator[Workspace]:
     with ExitStack() as stack:
         scratch = (
             store.scratch if store else lambda: stack.enter_context(tempfile.TemporaryDirectory())
         )
         runner = stack.enter_context(connect(settings.cluster, settings.workers, cpu_seconds))
-        runner.check([*source.locations, *([scratch()] if store else [])])
+        runner.check([*locations, *([scratch()] if store else [])])
         yield Workspace(runner, scratch)
 
 

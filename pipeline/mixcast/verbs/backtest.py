@@ -45,10 +45,10 @@ def run(data: Any, settings: BacktestSettings) -> xr.Dataset:
     work = cpu_seconds(source, fits=len(runs), issues=len(times))
     with (
         optional(forecast_store, settings.out) as store,
-        open_workspace(settings, source, store, work) as workspace,
+        open_workspace(settings, feed.locations, store, work) as workspace,
     ):
         runner = workspace.runner
-        feed = feed.restaged(first, source.clock.shift(times[-1], horizon), workspace)
+        feed = feed.restaged(first, source.clock.shift(times[-1], horizon), 0, workspace)
         if store and len(store.init_times):
             _confirm(store, times, first, horizon, feed, product, settings, runner)
             return open_dataset(str(settings.out))

@@ -48,9 +48,11 @@ def run(data: Any, given: FillSettings) -> xr.Dataset:
 
     with (
         optional(filled_store, settings.out) as store,
-        open_workspace(settings, source, store, 2 * cpu_seconds(source, fits=1)) as workspace,
+        open_workspace(
+            settings, feed.locations, store, 2 * cpu_seconds(source, fits=1)
+        ) as workspace,
     ):
-        runner, feed = workspace.runner, feed.restaged(first, times[-1], workspace)
+        runner, feed = workspace.runner, feed.restaged(first, times[-1], 0, workspace)
         whole = feed.window(times[-1], first, 0)
         made_with = model_settings(settings) | {
             "data": whole.fingerprint(digests_of(whole, runner))

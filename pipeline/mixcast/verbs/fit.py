@@ -19,9 +19,9 @@ def run(data: Any, settings: FitSettings) -> Model:
     window, _ = history_window(feed, init_time, horizon, settings)
     with (
         optional(model_store, settings.out) as store,
-        open_workspace(settings, source, store, cpu_seconds(source, fits=1)) as workspace,
+        open_workspace(settings, feed.locations, store, cpu_seconds(source, fits=1)) as workspace,
     ):
-        feed = feed.restaged(window.known.first_step, init_time, workspace)
+        feed = feed.restaged(window.known.first_step, init_time, window.known.span, workspace)
         return fit(feed, init_time, horizon, settings, workspace, store)
 
 

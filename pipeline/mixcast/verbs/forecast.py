@@ -50,7 +50,7 @@ def run(data: Any, settings: ForecastSettings) -> xr.Dataset:
         published = store.record(init_time) if store else None
         due = [] if published else _due(store, source, init_time, settings)
         work = cpu_seconds(source, fits=bool(due) and model is None, issues=len(due))
-        with open_workspace(settings, source, store, work) as workspace:
+        with open_workspace(settings, feed.locations, store, work) as workspace:
             job = _Job(feed, product, horizon, settings, workspace, store, model)
             if published:
                 job.confirm(init_time, published)
@@ -94,7 +94,7 @@ class _Job:
         else:
             self.feed.require_recent(init_time, model.about.context)
             first = self.feed.origin(init_time) - model.about.context
-            feed = self.feed.restaged(first, init_time, self.workspace)
+            feed = self.feed.restaged(first, init_time, model.about.span, self.workspace)
 
         issue = Issue.at(init_time, self.horizon, model, feed)
         conditioned = condition([issue], self.product, feed, runner)
@@ -160,7 +160,9 @@ class _Job:
         settings = self.settings
         horizon = max(self.horizon, previous.about.horizon if previous else 0)
         window, _ = history_window(self.feed, init_time, horizon, settings)
-        feed = self.feed.restaged(window.known.first_step, init_time, self.workspace)
+        feed = self.feed.restaged(
+            window.known.first_step, init_time, window.known.span, self.workspace
+        )
         is_newest = self.model is None or self.model.init_time <= init_time
         opened: Any = passing_model_store(self.store, str(feed.origin(init_time)))
         if is_newest and isinstance(settings.model, str):
