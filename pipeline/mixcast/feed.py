@@ -93,8 +93,8 @@ class Feed:
         newest = self.source.last_observed(self.cutoff(init_time))
         if self.origin(init_time) - self.clock.step_of(newest) >= context:
             raise InputError(
-                f"{self.source.description}: the newest observation, of {self.clock.format(newest)}, "
-                f"is not among the {context:,} steps that a forecast at "
+                f"{self.source.description}: the newest observation is at "
+                f"{self.clock.format(newest)}, before the {context:,} steps that a forecast at "
                 f"{self.clock.format(init_time)} starts from. Give an earlier time, or newer data."
             )
 

@@ -87,10 +87,10 @@ def run(data: Any, given: FillSettings) -> xr.Dataset:
 
 def describe(filled: xr.Dataset, settings: FillSettings) -> str:
     record = json.loads(filled.attrs[RECORD])
-    left = (
-        f", and left {record['left']:,} in outputs with too little data" if record["left"] else ""
-    )
-    return f"{redact(str(settings.out))}: filled {record['gaps']:,} gaps and {record['screened']:,} glitches{left}"
+    text = "filled {gaps:,} gaps and {screened:,} glitches"
+    if record["left"]:
+        text += ", and left {left:,} gaps in outputs with too little data"
+    return f"{redact(str(settings.out))}: {text.format(**record)}"
 
 
 def _fill_stretches(model: Model, feed: Feed, times: Any, writer: Any, runner: Any) -> list[Any]:
