@@ -3,31 +3,22 @@
 import logging
 import pkgutil
 import re
-import sys
-import tempfile
 import tomllib
-import types
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from typing import Any
 
-import dask
-from dask.system import CPU_COUNT
 from distributed import Client, LocalCluster, Security
+from distributed.comm.core import FatalCommClosedError
 from pydantic import BaseModel, ConfigDict, Field, ValidationError
 
+from mixcast.cluster.local import local_cluster
 from mixcast.cluster.remote import WAIT_SECONDS, OnCluster
 from mixcast.errors import InputError, TryAgainError
 from mixcast.store.places import redact
 
 _ADDRESS = re.compile(r"((tcp|tls)://)?[^\s/]+:\d+")
-_LOCAL_CONFIG = {
-    "distributed.scheduler.http.routes": [],
-    "distributed.worker.http.routes": [],
-    "distributed.worker.profile.enabled": False,
-    "distributed.admin.system-monitor.gil.enabled": False,
-}
 
 
 class Tls(BaseModel):
@@ -44,10 +35,10 @@ class ClusterFile(BaseModel):
     model_config = ConfigDict(extra="forbid")
 
     address: str | None = None
-    cluster_class: str | None = Field(None, alias="class")
+    cluster_class: str | None = Field(default=None, alias="class")
     options: dict[str, Any] = {}
-    workers: int | None = Field(None, ge=1)
-    wait: float = Field(WAIT_SECONDS, gt=0)
+    workers: int | None = Field(default=None, ge=1)
+    wait: float = Field(default=WAIT_SECONDS, gt=0)
     tls: Tls | None = None
 
 
@@ -72,6 +63,11 @@ def launch(spec: str, workers: int | None) -> Iterator[OnCluster]:
             client = Client(
                 target, security=security, set_as_default=False, timeout=min(file.wait, 30)
             )
+        except FatalCommClosedError:
+            raise InputError(
+                f"{spec}: the TLS handshake with {name} failed. Check that one authority signed "
+                "its certificate and this one, and that neither has expired."
+            ) from None
         except OSError:
             raise TryAgainError(
                 f"There is no answer from {name}. Check that it is running, and whether it "
@@ -130,45 +126,16 @@ def _start(
             "Kubernetes need pip install 'mixcast[slurm]' or 'mixcast[kubernetes]'."
         ) from None
     options = file.options | ({"security": security} if security else {})
-    if cluster_class is LocalCluster:
-        folder = stack.enter_context(tempfile.TemporaryDirectory(ignore_cleanup_errors=True))
-        stack.enter_context(dask.config.set(_LOCAL_CONFIG | {"temporary-directory": folder}))
-        stack.enter_context(_without_main())
-        options = _local_options() | options
-        options["n_workers"] = workers or options.get("n_workers", CPU_COUNT)
     try:
+        if cluster_class is LocalCluster:
+            return stack.enter_context(local_cluster(workers, options))
         cluster = cluster_class(**options)
     except (TypeError, ValueError) as error:
         raise InputError(f"{spec}: {file.cluster_class} refused its options: {error}") from None
     stack.callback(cluster.close)
-    if workers and cluster_class is not LocalCluster:
+    if workers:
         cluster.scale(workers)
     return cluster
-
-
-def _local_options() -> dict[str, Any]:
-    return {
-        # Whoever reaches a scheduler can run code, and its web server ignores `host`.
-        "host": "127.0.0.1",
-        "dashboard_address": None,
-        "scheduler_kwargs": {"dashboard": False, "dashboard_address": "127.0.0.1:0"},
-        # scipy's solvers hold the GIL, so threads would only wait for each other.
-        "threads_per_worker": 1,
-        "silence_logs": logging.CRITICAL,
-    }
-
-
-@contextmanager
-def _without_main() -> Iterator[None]:
-    """Keep workers from importing the caller's script, which would run it again."""
-    main = sys.modules["__main__"]
-    stand_in = types.ModuleType("__main__")
-    vars(stand_in).update(vars(main), __spec__=None, __file__=None)
-    sys.modules["__main__"] = stand_in
-    try:
-        yield
-    finally:
-        sys.modules["__main__"] = main
 
 
 @contextmanager

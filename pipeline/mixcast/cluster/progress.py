@@ -8,6 +8,8 @@ from contextlib import contextmanager
 
 logger = logging.getLogger(__name__)
 
+_SECONDS_BETWEEN_LINES = 30.0
+
 Report = Callable[[int, int], None]
 
 
@@ -27,7 +29,7 @@ def progress(stage: str) -> Iterator[Report]:
         return
     if not (sys.stderr.isatty() and logger.isEnabledFor(logging.INFO)):
         with timed(stage):
-            yield lambda done, total: None
+            yield _line_now_and_then(stage)
         return
 
     from rich.console import Console
@@ -37,3 +39,15 @@ def progress(stage: str) -> Iterator[Report]:
     with timed(stage), bar:
         task = bar.add_task(stage, total=None)
         yield lambda done, total: bar.update(task, completed=done, total=total)
+
+
+def _line_now_and_then(stage: str) -> Report:
+    last = time.monotonic()
+
+    def report(done: int, total: int) -> None:
+        nonlocal last
+        if time.monotonic() - last > _SECONDS_BETWEEN_LINES:
+            last = time.monotonic()
+            logger.info("%s: %d of %d tasks done", stage, done, total, extra={"stage": stage})
+
+    return report

@@ -5,21 +5,21 @@ import logging
 import os
 import time
 from collections.abc import Iterable, Iterator
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from functools import cache
 from importlib.metadata import version
 from pathlib import Path
 from typing import Any
 
 import dask
-from distributed import Client, KilledWorker, futures_of
+from distributed import Client, Future, KilledWorker, LocalCluster, futures_of
 from distributed.client import FutureCancelledError
 from distributed.comm import CommClosedError
 from threadpoolctl import threadpool_limits
 
 import mixcast
 import mixgp
-from mixcast.cluster.progress import progress
+from mixcast.cluster.progress import Report, progress
 from mixcast.cluster.runner import Runner
 from mixcast.errors import InputError, MixcastError, TryAgainError
 from mixcast.store.places import place_at, redact
@@ -42,36 +42,42 @@ class OnCluster(Runner):
         with self._translated():
             while not self._survey():
                 time.sleep(_POLL_SECONDS / 5)
-        logger.info("running on %s, with %d workers", description, self.workers)
+        logger.info("running on %s; workers: %d", description, self.workers)
 
     def compute(self, *tasks: Any, stage: str = "compute") -> tuple[Any, ...]:
-        with self._translated():
-            return dask.compute(*self.persist(*tasks, stage=stage), scheduler=self.client.get)
+        collections, repack = dask.base.unpack_collections(*tasks)
+        with self._translated(), progress(stage) as report:
+            futures = self.client.compute(collections, retries=_RETRIES) if collections else []
+            self._wait(futures, report)
+            return repack(self.client.gather(futures))
 
     def persist(self, *tasks: Any, stage: str = "persist") -> tuple[Any, ...]:
+        collections, repack = dask.base.unpack_collections(*tasks)
         with self._translated(), progress(stage) as report:
-            collections, repack = dask.base.unpack_collections(*tasks)
             persisted = self.client.persist(collections, retries=_RETRIES) if collections else []
-            futures = pending = futures_of(persisted)
-            self._last_seen = time.monotonic()
-            try:
-                while pending:
-                    with suppress(TimeoutError):
-                        pending[-1].exception(timeout=_POLL_SECONDS)
-                    for future in futures:
-                        if future.status in ("error", "cancelled"):
-                            future.result()
-                    pending = [future for future in futures if future.status != "finished"]
-                    report(len(futures) - len(pending), len(futures))
-                    if pending:
-                        self._survey()
-            except BaseException:
-                if self.client.status == "running":
-                    self.client.cancel(pending)
-                raise
-            # A worker that joined late may have had a share in the results.
-            self._survey()
+            self._wait(futures_of(persisted), report)
             return repack(persisted)
+
+    def _wait(self, futures: list[Future], report: Report) -> None:
+        """Unlike Dask's own, this stops at the first error and notices when no worker is left."""
+        self._last_seen, most = time.monotonic(), 0
+        try:
+            while pending := [future for future in futures if future.status != "finished"]:
+                for future in pending:
+                    if future.status in ("error", "cancelled"):
+                        future.result()
+                try:
+                    pending[-1].exception(timeout=_POLL_SECONDS)
+                except TimeoutError:
+                    self._survey()
+                    left = self.client.run_on_scheduler(_tasks_left)
+                    most = max(most, left)
+                    report(most - left, most)
+        except BaseException:
+            if self.client.status == "running":
+                self.client.cancel(futures)
+            raise
+        self._survey()  # a worker that joined late may have had a share in the results
 
     def check(self, locations: Iterable[str]) -> None:
         self._locations = [place_at(it).url for it in locations if _is_checkable(it)]
@@ -98,7 +104,7 @@ class OnCluster(Runner):
             )
             for address, answer in answers.items():
                 if not isinstance(answer, OSError):  # else it has just died, and Dask will cope
-                    _vet(address, answer)
+                    _vet(address, answer, is_local=isinstance(self.client.cluster, LocalCluster))
                     self._checked.add(address)
         return len(addresses)
 
@@ -120,6 +126,11 @@ class OnCluster(Runner):
             raise TryAgainError(
                 f"The connection to {self.description} was lost. Run again once it is back."
             ) from None
+
+
+def _tasks_left(dask_scheduler: Any) -> int:
+    groups, unfinished = dask_scheduler.task_prefixes.values(), ("waiting", "queued", "processing")
+    return sum(group.states[state] for group in groups for state in unfinished)
 
 
 def _is_checkable(location: Any) -> bool:
@@ -155,14 +166,15 @@ def _reaches(location: str) -> bool:
         return False
 
 
-def _vet(address: str, answer: Any) -> None:
+def _vet(address: str, answer: Any, is_local: bool) -> None:
     if isinstance(answer, BaseException):
         raise InputError(
             f"The worker {address} cannot run mixcast ({answer}). Install the same version there."
         )
     software, unreachable = answer
     for name, here in _software().items():
-        if (there := software.get(name)) != here:
+        # Local workers share this installation, whose files may be edited while it runs.
+        if (there := software.get(name)) != here and not is_local:
             message = f"The worker {address} has {name} {there}, and this process has {here}."
             if name == "mixcast":
                 raise InputError(f"{message} Install the same version on both.")

@@ -111,10 +111,10 @@ class Array:
         if (ends > self.shape).any():
             raise ValueError(f"values that end at {ends} do not fit in {self.shape}")
         for cell in self.cells(dict(zip(self.dims, map(slice, corner, ends), strict=True))):
-            within = (
+            within: list[Any] = [
                 slice(index * step - start, (index + 1) * step - start)
                 for index, step, start in zip(cell, self.chunks, corner, strict=True)
-            )
+            ]
             yield cell, self.encode(values[(*within, ...)])
 
     def encode(self, values: np.ndarray) -> bytes:

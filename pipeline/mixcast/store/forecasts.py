@@ -26,12 +26,18 @@ def forecast_store(location: Location) -> Iterator["ForecastStore"]:
         yield ForecastStore(session)
 
 
+def layout_of(root: Root) -> Layout:
+    dims, mean = root.attrs["output_dims"], root.arrays["forecast_mean"]
+    names = [*dims, *root.attrs["output_coords"]]
+    return Layout(root.coordinates(names), dict(zip(dims, mean.chunks[2:], strict=True)))
+
+
 def read_record(root: Root, issue: int) -> dict[str, Any]:
     return json.loads(root.read(RECORD, {"init_time": slice(issue, issue + 1)})[0])
 
 
 def format_time(stamp: Any) -> str:
-    text = str(np.datetime64(stamp, "s")) if isinstance(stamp, np.datetime64) else stamp.isoformat()
+    text = str(stamp.astype("M8[s]")) if isinstance(stamp, np.datetime64) else stamp.isoformat()
     return f"{text.removesuffix(':00')}Z"
 
 
@@ -47,12 +53,7 @@ class ForecastStore:
 
     @property
     def layout(self) -> Layout | None:
-        if (root := self._session.root) is None:
-            return None
-        dims, mean = root.attrs["output_dims"], root.arrays["forecast_mean"]
-        names = [name for name, array in root.arrays.items() if set(array.dims) <= set(dims)]
-        chunks = dict(zip(mean.dims, mean.chunks, strict=True))
-        return Layout(root.coordinates(names), {dim: chunks[dim] for dim in dims})
+        return layout_of(self._session.root) if self._session.root else None
 
     def record(self, init_time: Any) -> dict[str, Any] | None:
         """What made the issue of this init_time, or None if there is no such issue."""
@@ -180,7 +181,11 @@ class Draft:
         for name in map(str, template.coords):
             if name not in writer.sizes:
                 self._extend(name, template.variables[name].values)
-        attrs = dict(template.attrs) | (self._before.attrs if self._before else {})
+        # A coordinate that the source has since lost stays in the store, and so in its layout.
+        known = self._before.attrs["output_coords"] if self._before else []
+        attrs = template.attrs | {
+            "output_coords": sorted({*known, *template.attrs["output_coords"]})
+        }
         self._change.commit(attrs, required=writer.keys(writer.sizes))
 
     def _extend(self, name: str, values: np.ndarray) -> None:

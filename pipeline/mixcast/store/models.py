@@ -181,7 +181,7 @@ class Draft:
 
         # As text, since JSON proper has no infinity, and bounds often do.
         described = {"metadata": to_json(metadata), "chunks": list(self._layout.chunks.items())}
-        groups = {model: described} | {f"{model}/{part}": {} for part in _PARTS}
+        groups: dict[str, Any] = {model: described} | {f"{model}/{part}": {} for part in _PARTS}
         previous = before.attrs["current"] if before else None
         if before:
             groups |= _within(previous, before.groups)

@@ -33,7 +33,7 @@ def redact(location: Location) -> str:
     if "://" not in text:
         return text
     # A secret key may hold a slash, so a colon before the first one also marks credentials.
-    return re.sub(r"://(?:[^/]*|[^/:]*:[^?]*)@", "://", text).partition("?")[0]
+    return re.sub(r"://(?:[^/:]*:[^?]*|[^/]*)@", "://", text).partition("?")[0]
 
 
 @dataclass(frozen=True)

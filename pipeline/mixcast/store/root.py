@@ -42,13 +42,8 @@ class Root:
                 f"{self.place.url}: a chunk of {name} is corrupt. Restore it from a backup."
             ) from None
 
-    def coordinates(self, names: Iterable[str], group: str = "") -> xr.Dataset:
-        paths = {name: f"{group}/{name}" if group else name for name in names}
-        return xr.Dataset(
-            coords={
-                name: self.arrays[path].variable(self.read(path)) for name, path in paths.items()
-            }
-        )
+    def coordinates(self, names: Iterable[str]) -> xr.Dataset:
+        return xr.Dataset(coords={it: self.arrays[it].variable(self.read(it)) for it in names})
 
     def nodes(self) -> dict[str, dict[str, Any]]:
         """The metadata of everything below the root, by path."""

@@ -74,7 +74,7 @@ def forecast_template(
         np.full(len(init_times), "{}", object),
         {"long_name": "what made this issue, as JSON"},
     )
-    root = _root_attrs("forecast", outputs, name)
+    root = _root_attrs("forecast", coords, outputs, name)
     return xr.Dataset(variables, coords.coords, root).assign_coords(own)
 
 
@@ -94,7 +94,7 @@ def filled_template(
         key: placeholder(sizes, **_described(meaning, attrs, name))
         for key, meaning in meanings.items()
     }
-    root = _root_attrs("filled", outputs, name) | {RECORD: to_json(record or {})}
+    root = _root_attrs("filled", coords, outputs, name) | {RECORD: to_json(record or {})}
     time = {time_dim: (time_dim, times, {"standard_name": "time"})}
     return xr.Dataset(variables, coords.coords, root).assign_coords(time)
 
@@ -141,10 +141,13 @@ def _described(meaning: str, attrs: Mapping[str, Any] | None, name: str) -> dict
     return described | {key: attrs[key] for key in ("units", "grid_mapping") if key in attrs}
 
 
-def _root_attrs(kind: str, outputs: Mapping[str, int], name: str) -> dict[str, Any]:
+def _root_attrs(
+    kind: str, coords: xr.Dataset, outputs: Mapping[str, int], name: str
+) -> dict[str, Any]:
     return {
         KIND: kind,
         "format_version": FORMAT_VERSION,
         "source_variable": name,
         "output_dims": list(outputs),
+        "output_coords": sorted(str(name) for name in coords.variables if name not in outputs),
     }

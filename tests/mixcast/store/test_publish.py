@@ -225,7 +225,7 @@ def test_a_newer_format_is_neither_written_nor_read(stores, out):
     ("url", "shown"),
     [
         ("s3://key:secret@bucket/a.zarr", "s3://bucket/a.zarr"),
-        ("s3://key:sec/ret@bucket/a.zarr", "s3://bucket/a.zarr"),
+        ("s3://key:se@c/r@et@bucket/a.zarr", "s3://bucket/a.zarr"),
         ("s3://key:12/ret@bucket/a.zarr", "s3://bucket/a.zarr"),
         ("https://host:9000/a.zarr?X-Amz-Signature=secret", "https://host:9000/a.zarr"),
         ("s3://bucket/a@b.zarr", "s3://bucket/a@b.zarr"),
