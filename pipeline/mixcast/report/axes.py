@@ -1,4 +1,4 @@
-"""The look that all plots share, set on each axes so that the caller's rcParams stay as they are."""
+"""The look of all plots, set on each axes so that the caller's rcParams stay as they are."""
 
 from typing import Any
 

@@ -21,7 +21,7 @@ class Markup(str):
 
 
 def tag(name: str, /, *children: Any, **attributes: str) -> Markup:
-    """An element. `name` may end in a class, as in `p.note`; children that are None are left out."""
+    """An element. `name` may end in a class, as in `p.note`. None is left out."""
     name, _, style = name.partition(".")
     attributes |= {"class": style} if style else {}
     opening = "".join(f' {key}="{html.escape(value)}"' for key, value in attributes.items())

@@ -15,7 +15,7 @@ from mixcast.report.html import Markup, chart, document, table, tag
 from mixcast.report.review import Review
 from mixcast.scores import nominal_coverage
 
-_FANS, _MOST_FANS, _WORST_FANS, _LATENTS, _ROWS = 9, 36, 3, 3, 10
+_FANS, _MOST_FANS, _WORST_FANS, _LATENTS, _ROWS, _NAMED = 9, 36, 3, 3, 10, 6
 
 
 def render(review: Review, wanted: Sequence[str] = ()) -> str:
@@ -89,7 +89,7 @@ def _forecast(review: Review, wanted: Sequence[str]) -> Iterator[Markup]:
     yield _legend(review)
     charts = [
         chart(name, partial(plots.output_fan, review, output, issue))
-        for output, name in zip(shown, review.outputs.names(shown), strict=True)
+        for output, name in zip(shown, review.names(shown), strict=True)
     ]
     for at in range(min(sums, _FANS)):
         draw = partial(plots.aggregate_fan, review, at, issue)
@@ -135,7 +135,8 @@ def _accuracy(review: Review) -> Iterator[Markup]:
     yield tag(
         "p",
         f"{text}. CRPS is an error that judges the whole distribution. Here it is divided, output "
-        "by output, by the mean absolute error of repeating the last season: the seasonal naive forecast.",
+        "by output, by the mean absolute error of repeating the last season: the seasonal "
+        "naive forecast.",
     )
     if found.issues < 5:
         yield tag(
@@ -174,7 +175,7 @@ def _worst(review: Review) -> Iterator[Markup]:
     worst = found.by_output.loc[relative.nlargest(_ROWS).index]
     if worst.empty:
         return
-    names = review.outputs.names(worst.index)
+    names = review.names(worst.index)
     beaten = (found.by_output.mae < found.by_output.naive_mae).sum()
     yield tag(
         "p",
@@ -232,10 +233,10 @@ def _quality(review: Review) -> Iterator[Markup]:
     skipped = np.flatnonzero(np.isnan(review.averages))
     text = "In the latest issue, every output has a forecast."
     if len(skipped):
-        more = f" and {len(skipped) - _ROWS:,} more" * (len(skipped) > _ROWS)
+        more = f" and {len(skipped) - _NAMED:,} more" * (len(skipped) > _NAMED)
         text = (
             f"The latest issue skipped {_count(len(skipped), 'output')} with too little recent "
-            f"data: {', '.join(review.outputs.names(skipped[:_ROWS]))}{more}."
+            f"data: {'; '.join(review.names(skipped[:_NAMED]))}{more}."
         )
     counts = pd.Series(review.read("screened", -1) if "screened" in review.data else [0])
     if not (total := int(counts.sum())):
@@ -244,9 +245,7 @@ def _quality(review: Review) -> Iterator[Markup]:
         most = counts[counts > 0].nlargest(_ROWS).astype(int)
         where = _count(int((counts > 0).sum()), "output")
         yield tag("p", f"{text} Screening treated {_count(total, 'value')} in {where} as missing.")
-        yield table(
-            ["Output", "Values screened"], zip(review.outputs.names(most.index), most, strict=True)
-        )
+        yield table(["Output", "Values screened"], zip(review.names(most.index), most, strict=True))
     yield from (tag("p", note) for note in review.record.get("data", {}).get("notes", ()))
 
 
@@ -288,7 +287,8 @@ def _time(review: Review, stamp: Any) -> str:
 def _lead(review: Review, at: int) -> str:
     lead = review.data.lead_time.values[at]
     if lead.dtype.kind != "m":
-        return _count(int(lead), "step")
+        names = {"1mo": "month", "1y": "year", "1 business day": "business day"}
+        return _count(int(lead), names.get(review.record.get("data", {}).get("step"), "step"))
     seconds = int(lead / np.timedelta64(1, "s"))
     if seconds % 86400 == 0 and seconds != 2 * 86400:
         return _count(seconds // 86400, "day")

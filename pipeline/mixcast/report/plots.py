@@ -1,7 +1,7 @@
 """The report's plots, as `mixcast.plot`. Each draws on `ax`, or on a new figure, and returns it.
 
-`store` is a forecast store's path or URL, or a Dataset. `truth` is any source; a backtest needs none.
-`issue` is a position or an init_time.
+`store` is a forecast store's path or URL, or a Dataset. `truth` is any source; a backtest needs
+none. `issue` is a position or an init_time.
 """
 
 from typing import Any
@@ -49,7 +49,7 @@ def fan(
             raise InputError(f"{output!r} fits {len(found)} outputs, and a fan chart shows one.")
         ax, name = (
             output_fan(review, found[0], review.issue(issue), ax),
-            review.outputs.names(found)[0],
+            review.names(found)[0],
         )
     ax.set_title(axes.printable(name), loc="left", color=INK, parse_math=False)
     ax.legend(
@@ -127,7 +127,7 @@ def loadings(store: Any, index: int = 0, *, issue: Any = -1, ax: Axes | None = N
     ax.barh(
         range(len(ranked)), weights[ranked], 0.7, color=np.where(weights[ranked] < 0, ORANGE, BLUE)
     )
-    names = [axes.printable(name, 24) for name in review.outputs.names(ranked)]
+    names = [axes.printable(name, 24) for name in review.names(ranked)]
     ax.set_yticks(range(len(ranked)), names, parse_math=False)
     ax.xaxis.set_major_locator(ticker.MaxNLocator(5))
     ax.grid(False)
@@ -212,7 +212,7 @@ def _fan(
         _band(ax, after, quantiles[:, lower], quantiles[:, upper], colour, name)
     if outcome is not None and np.isfinite(outcome).any():
         _line(ax, after, outcome, ORANGE, "outcome")
-    ax.margins(x=0.01)
+    ax.set_xlim(x[0], x[-1] + 0.01 * (x[-1] - x[0]))
     return ax
 
 

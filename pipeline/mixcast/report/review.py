@@ -1,5 +1,6 @@
 """A forecast beside what came to pass, read a block at a time."""
 
+import re
 from dataclasses import dataclass
 from functools import cached_property, reduce
 from operator import add
@@ -45,7 +46,7 @@ class Review:
         self._planned: dict[int, list[Any]] = {}
         self.record = records(self.data.isel(init_time=-1))[0]
         made_with = self.record.get("settings", {})
-        reading = reading or Reading()
+        reading = reading or Reading.model_construct()
         self.timezone = reading.timezone or made_with.get("timezone")
         step = self.data.lead_time.values[0]
         self.is_subdaily = bool(step.dtype.kind == "m" and step < np.timedelta64(1, "D"))
@@ -87,6 +88,18 @@ class Review:
         picks = by_label(self.data, self.outputs.dims, wishes)
         every = np.arange(self.outputs.size).reshape(self.outputs.shape)
         return xr.Variable(self.outputs.dims, every).isel(picks).values.ravel()
+
+    def names(self, outputs: Any) -> list[str]:
+        """Labels for show, in which a grid's 66.666664 is 66.667."""
+        names = self.outputs.names(outputs)
+        if any(labels.dtype.kind == "f" for labels in self.outputs.labels.values()):
+            return [
+                re.sub(
+                    r"\d+\.\d{4,}", lambda n: f"{float(n[0]):.{max(5, n[0].index('.') + 2)}g}", name
+                )
+                for name in names
+            ]
+        return names
 
     def read(self, name: str, issue: int, region: dict[str, Any] | None = None) -> np.ndarray:
         """One issue of a variable, with the outputs' dimensions flattened in their place."""

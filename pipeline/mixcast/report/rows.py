@@ -29,13 +29,13 @@ def tables(data: xr.Dataset, order: Sequence[str], timezone: str | None) -> Iter
             name, labels = _labels(key, coordinate.values.ravel(), timezone)
             positions = at.set_dims(sizes).values.ravel()
             columns[name] = pa.DictionaryArray.from_arrays(positions.astype(np.int32), labels)
-        for key, variable in slab.data_vars.items():
+        for title, variable in slab.data_vars.items():
             values = variable.variable.transpose(*order, ...).values
             if "quantile" in variable.dims:
                 levels = (f"q{level:.10g}" for level in slab["quantile"].values)
                 named = zip(levels, np.moveaxis(values, -1, 0), strict=True)
             else:
-                named = zip([str(key)], [values], strict=True)
+                named = zip([str(title)], [values], strict=True)
             for name, column in named:
                 name += "_" * (name in columns)
                 columns[name] = pa.array(column.ravel(), from_pandas=True)

@@ -8,6 +8,7 @@ from typing import Any
 
 import pandas as pd
 
+from mixcast import history
 from mixcast.errors import InputError
 from mixcast.settings import IngestSettings, Input
 from mixcast.sources.tables import is_table
@@ -15,7 +16,6 @@ from mixcast.sources.tables.cells import frame_sheet
 from mixcast.sources.tables.options import Options
 from mixcast.sources.tables.reader import SheetReader, assemble, read_pieces
 from mixcast.sources.tables.times import usual_step
-from mixcast.store import history
 from mixcast.store.publish import locked
 from mixcast.store.root import kind_of, require_root
 

@@ -74,7 +74,7 @@ def test_a_monthly_grid_in_a_360_day_calendar(report, forecast_of):
     values = np.random.default_rng(0).normal(size=(60, 2, 3))
     grid = xr.DataArray(values, {"time": time, "y": [1, 2], "x": [1, 2, 3]})
     texts = report(forecast_of(grid[:-2]), truth=grid).texts
-    assert {"Mean, 4 steps ahead", "Worst outputs"} <= set(texts)
+    assert {"Mean, 4 months ahead", "Worst outputs"} <= set(texts)
 
 
 def test_aggregates_get_charts(report, prices, forecast_of):

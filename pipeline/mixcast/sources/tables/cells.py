@@ -7,6 +7,7 @@ import zlib
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
+from functools import partial
 from itertools import islice
 from typing import Any
 
@@ -20,6 +21,7 @@ from mixcast.sources.tables.numbers import is_missing, tidy
 from mixcast.sources.tables.options import Options, choices
 
 HEAD_ROWS = 60
+_PREVIEW_BYTES = 2**24
 Columns = dict[int, pa.ChunkedArray]
 Dialects = dict[str, tuple[str, Header, int]]  # by a file's first line
 
@@ -30,6 +32,7 @@ class Sheet:
     header: Header
     load: Callable[[Sequence[int]], Columns]  # parses only the columns at these positions
     usual_decimal: str | None = "."
+    preview: Callable[[], Columns] | None = None  # the first rows of a large file
 
 
 def open_sheet(
@@ -181,11 +184,11 @@ def _delimited(file: File, options: Options, header_required: bool, known: Diale
             broken.append(f"{row.text[:60]!r} has {row.actual_columns} cells, not {width}")
         return "skip"
 
-    def load(wanted: Sequence[int]) -> Columns:
+    def load(wanted: Sequence[int], limit: int | None = None) -> Columns:
         names = [str(at) for at in wanted]
         with _explained(file), file.open() as stream:
             table = arrow_csv.read_csv(
-                stream,
+                io.BytesIO(b"".join(stream.readlines(limit))) if limit else stream,
                 arrow_csv.ReadOptions(
                     use_threads=False,  # files are read side by side instead
                     block_size=max(1 << 20, 8 * max(map(len, lines))),
@@ -212,7 +215,9 @@ def _delimited(file: File, options: Options, header_required: bool, known: Diale
             )
         return dict(zip(wanted, table.columns, strict=True))
 
-    return Sheet(file.name, header, load, "." if delimiter == "," else None)
+    is_large = file.size > _PREVIEW_BYTES and not options.encoding
+    preview = partial(load, range(width), _PREVIEW_BYTES) if is_large else None
+    return Sheet(file.name, header, load, "." if delimiter == "," else None, preview)
 
 
 def _dialect(lines: list[str], header_required: bool) -> tuple[str, Header, int]:

@@ -170,9 +170,16 @@ def _choose(
             second[paired] = (again == (steps.sum() >= 0))[paired]
             second |= doubtful & ~paired & np.isin(early, late[paired])
         else:
+            file.refuse(
+                doubtful & twice.all(),
+                "comes twice as the clocks go back, and the file does not show which it is. Give "
+                "the hours around it too, or add offsets.",
+            )
+            second[doubtful] = begins_here = wall.min() == wall[doubtful].min()
             log.warning(
-                "%s: the clocks show %s twice but the file has it once. It is read as the first.",
+                "%s: the clocks show %s twice but the file has it once. It is read as the %s.",
                 file.file,
                 file.texts[int(doubtful.argmax())],
+                "second" if begins_here else "first",
             )
     return np.where(second, late, early)

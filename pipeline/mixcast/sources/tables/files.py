@@ -48,6 +48,10 @@ class File:
     def format(self) -> str:
         return _format(self.name) or "text"
 
+    @property
+    def size(self) -> int:
+        return len(self.content) if isinstance(self.content, bytes) else self.content.stat().st_size
+
     def open(self) -> IO[bytes]:
         source = io.BytesIO(self.content) if isinstance(self.content, bytes) else self.content
         if decompress := DECOMPRESSORS.get(_suffix(self.name)):

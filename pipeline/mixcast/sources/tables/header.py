@@ -55,7 +55,9 @@ def find_header(rows: Sequence[Row], required: bool = False) -> Header:
         if not above:
             return Header(tuple(str(column + 1) for column in range(width)), start, ())
     if above and start < len(rows) and not required:
-        at = max(above, key=lambda index: (_wordiness(rows[index]), index))
+        # A block of details, set off by a blank row, may be wordier than the header.
+        gap = max((index for index in range(above[-1]) if not filled[index]), default=-1)
+        at = max(above, key=lambda index: (index > gap, _wordiness(rows[index][:width]), index))
     else:
         at = max(above or full, key=lambda index: (filled[index], -index))
         start = at + 1

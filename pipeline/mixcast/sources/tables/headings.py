@@ -7,9 +7,7 @@ from functools import lru_cache
 from mixcast.sources.tables.dates import HOUR
 
 _QUALIFIER = r"(?:(?:delivery|trading|trade|settlement|opr|operating|market|mkt|local) )?"
-_SUFFIX = (
-    r"(?: (?:end|ending|begin|beginning|start|starting|of day|id|no|number|utc|gmt|\w{1,3}t))*"
-)
+_SUFFIX = r"(?: (?:end|ending|begin|beginning|start|starting|of day|id|no|number|utc|gmt|[ecmp][sdp]t|cet))*"
 _PARTS = {
     "year": "year|yr|yyyy|jahr|ano|anno|annee",
     "month": "month|mo|monat|mes|mese|mois",
@@ -27,10 +25,7 @@ LABEL = re.compile(rf"\b({_PLACE}|name|id|output|series|sensor|hub|zoneid|region
 IDENTIFIER = re.compile(
     rf"(.+ )?(id|code)|({_PLACE}|pt|unique)id|{_PLACE}|output|series|sensor|index|unnamed 0"
 )
-CALENDAR = re.compile(
-    "|".join(_PATTERNS[part].pattern for part in _PARTS if part != "stamp")
-    + r"|week|weekday|wdy|dow|day of (week|year)|jul(ian)? day|quarter"
-)
+CALENDAR = re.compile(r"week|weekday|wdy|dow|day of (week|year)|jul(ian)? day|quarter")
 PUBLISHED = re.compile(r"publish|creat|updat|modif|chang|issue|\b(init|run)\b")
 LOCAL_ZONE = re.compile(r"\b([ecmp][sdp]t|[cew]es?t|mes?z|bst|ae[sd]t)\b")
 

@@ -14,6 +14,7 @@ import pyarrow.compute as pc
 from mixcast.errors import InputError
 from mixcast.sources.tables.cells import Columns, Sheet, as_text
 from mixcast.sources.tables.clocks import Written
+from mixcast.sources.tables.columns import distinct_rows
 from mixcast.sources.tables.dates import (
     HOUR,
     Clock,
@@ -24,9 +25,10 @@ from mixcast.sources.tables.dates import (
     parse_stamp,
 )
 from mixcast.sources.tables.header import kind_of
-from mixcast.sources.tables.layout import Layout, distinct_rows, title_date
+from mixcast.sources.tables.layout import Layout
 from mixcast.sources.tables.numbers import parse_numbers, tidy, whole_number
 from mixcast.sources.tables.options import Options
+from mixcast.sources.tables.timing import title_date
 
 _SUMMARY = re.compile(
     r"(grand |sub)?(totals?|sum|summe|gesamt|average|avg|mean|min(imum)?|max(imum)?)\b", re.I
@@ -107,6 +109,11 @@ def _stamped_rows(
         parts["stamp"] = pa.chunked_array([pa.repeat(title_date(sheet) or "", rows)])
     codes, cells = distinct_rows(list(parts.values()))
     texts = [" ".join(each).strip() for each in zip(*cells, strict=True)]
+    for part, written in zip(parts, cells, strict=True):
+        if part == "hour" and any(len(cell) == 4 and cell.isdigit() for cell in written):
+            written[:] = (
+                cell.zfill(4) if cell.isdigit() else cell for cell in written
+            )  # 30 is 00:30
     if list(parts) == ["stamp"]:
         stamps = [parse_stamp(text) or parse_epoch(text) for text in texts]
     else:

@@ -5,6 +5,7 @@ import os
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import cache, partial
 from typing import IO
@@ -125,11 +126,19 @@ class SheetReader:
 
     def __call__(self, sheet: Sheet) -> Piece:
         names = sheet.header.names
-        if layout := self.layouts.get(names):
+        if layout := self.layouts.get(names) or self._previewed(sheet):
+            self.layouts[names] = layout
             return read_piece(sheet, layout, sheet.load(layout.needed), self.options)
         columns = sheet.load(range(len(names)))
         layout = self.layouts.setdefault(names, find_layout(sheet, columns, self.options))
         return read_piece(sheet, layout, columns, self.options)
+
+    def _previewed(self, sheet: Sheet) -> Layout | None:
+        """A large file's layout, if its first rows show it to be long."""
+        with suppress(InputError):
+            layout = find_layout(sheet, sheet.preview(), self.options) if sheet.preview else None
+            return layout if layout and layout.labels and not layout.wide else None
+        return None
 
 
 def read_pieces(paths: Paths, options: Options) -> Iterator[Piece]:
@@ -234,7 +243,8 @@ def _described(piece: Piece) -> str:
     layout = piece.layout
     shape = "wide" if layout.wide else "a row a day" if layout.hourly else "long"
     ignored = f"; not used: {listing(layout.ignored)}" if layout.ignored else ""
-    return f"{shape}, times from {listing(piece.written.headings)}{ignored}"
+    labels = f", labels from {listing(layout.label_names)}" if layout.labels else ""
+    return f"{shape}, times from {listing(piece.written.headings)}{labels}{ignored}"
 
 
 def shown(seconds: int) -> str:

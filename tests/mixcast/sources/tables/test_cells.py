@@ -2,6 +2,9 @@ import bz2
 import gzip
 import lzma
 import zipfile
+from functools import partial
+from http.server import HTTPServer, SimpleHTTPRequestHandler
+from threading import Thread
 
 import numpy as np
 import pandas as pd
@@ -30,6 +33,7 @@ SAVED = {
     "windows line ends": CSV.replace("\n", "\r\n"),
     "old mac line ends": CSV.replace("\n", "\r"),
     "titles": "Prices, hourly\nExported,2024-02-01\n\n" + CSV,
+    "a block of details": "lat,lon,height,zone\n52.5,13.4,38,GMT\n\n" + CSV,
     "padded titles": "Prices,,\n,,\n" + CSV,
     "separator line": "sep=;\n" + CSV.replace(",", ";"),
     "units": CSV.replace("\n", "\n,MW,MW\n", 1),
@@ -179,6 +183,47 @@ def test_a_file_for_each_region_keeps_the_regions_apart(tmp_path):
     prices = read_tables(tmp_path, variable="RRP").RRP.to_pandas()
     assert prices.loc["2024-01-31 00:00"].to_dict() == {"NSW1": 0, "VIC1": 1}
     assert "VIC1/TOTALDEMAND" in read_tables(tmp_path).output
+
+
+def test_outputs_whose_names_look_like_parts_of_a_time(read):
+    header = "date,HR,MO,ID,TZ,SP,period cost"
+    frame = read([header, "2024-01-30,1800,90,7,3.5,4.5,1", "2024-01-31,1700,80,5,3.5,4.5,2"])
+    assert list(frame.columns) == header.split(",")[1:]
+
+
+def test_rows_that_take_two_columns_to_tell_apart_are_never_merged(read):
+    lines = ["time,NODE,LMP_TYPE,POS,MW"]
+    lines += [
+        f"2024-01-31,{node},{kind},1,{len(kind)}" for node in "AB" for kind in ("LMP", "MC", "E")
+    ]
+    with pytest.raises(InputError, match=r"--output-column NODE, or .* --variable LMP"):
+        read(lines)
+    assert read(lines, variable="LMP").iloc[0].to_dict() == {"A": 3, "B": 3}
+
+
+def test_a_large_file_reads_the_same_when_its_first_rows_give_the_layout(read, monkeypatch):
+    monkeypatch.setattr("mixcast.sources.tables.cells._PREVIEW_BYTES", 60)
+    for way in ("long", "long, by output", "titles"):
+        assert_is_wide(read([SAVED[way]]))
+
+
+def test_a_table_on_a_web_server(tmp_path):
+    (tmp_path / "a.csv").write_text(CSV, encoding="utf-8")
+    with HTTPServer(
+        ("127.0.0.1", 0), partial(SimpleHTTPRequestHandler, directory=tmp_path)
+    ) as server:
+        Thread(target=server.serve_forever, args=[0.01], daemon=True).start()
+        url = f"http://127.0.0.1:{server.server_port}"
+        assert_is_wide(read_tables(f"{url}/a.csv?key=secret"))
+        with pytest.raises(InputError, match=r"b\.csv: cannot be fetched") as caught:
+            read_tables(f"{url}/b.csv?key=secret")
+        server.shutdown()
+    assert "secret" not in str(caught.value)
+
+
+def test_a_small_table_keeps_a_first_row_of_words(tmp_path):
+    (tmp_path / "a.csv").write_text("aggregate,output\nall,NA\nall,007\n")
+    assert read_cells(tmp_path / "a.csv").output.tolist() == ["NA", "007"]
 
 
 def test_decimal_settles_what_the_numbers_leave_open(read):

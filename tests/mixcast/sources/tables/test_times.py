@@ -128,6 +128,17 @@ def test_a_headerless_file_whose_hours_count_on_through_the_short_day(read):
     assert_in_order(read(["MARGINALPDBC;", *rows, "*"], **options), "2023-03-25 23:00")
 
 
+@pytest.mark.parametrize(("hours", "start"), [((0, 1), "05:00"), ((1, 2), "07:00")])
+def test_a_repeated_hour_at_a_files_edge_is_the_one_next_to_the_rest(read, hours, start):
+    lines = numbered("time,a", [f"2023-11-05 0{hour}:00" for hour in hours])
+    assert_in_order(read(lines, timezone="America/Chicago"), f"2023-11-05 {start}")
+
+
+def test_times_of_day_without_a_colon(read):
+    stamps = [f"2024-01-31,{hour * 100}" for hour in range(1, 25)]
+    assert_in_order(read(numbered("date,time,a", stamps)), "2024-01-31")
+
+
 def test_hours_with_their_quarters_in_another_column(read):
     stamps = [f"01/31/2024,{hour},{quarter}" for hour in (1, 2) for quarter in (1, 2, 3, 4)]
     frame = read(numbered("DeliveryDate,DeliveryHour,DeliveryInterval,a", stamps))
@@ -198,6 +209,7 @@ def test_date_order_settles_what_the_dates_leave_open(read):
         ("time", ["2023-03-26 01:00", "2023-03-26 02:00"], "Europe/Oslo", "never happens"),
         ("time", ["2023-10-29 01:00", *["2023-10-29 02:00"] * 2], None, "--timezone"),
         ("time", ["2023-07-01 01:00 EST", "2023-07-01 02:00 EST"], "Europe/Oslo", "not in force"),
+        ("time", ["2023-10-29 02:00"], "Europe/Oslo", "does not show which"),
         ("time (EST)", ["2023-07-01 01:00", "2023-07-01 02:00"], None, "--timezone"),
         ("date,hour", ["2024-01-31,7", "2024-01-31,8"], None, "--stamps"),
         ("date,period", ["2024-01-31,1", "2024-01-31,2"], None, "whole day"),
