@@ -85,3 +85,9 @@ def test_aggregates_get_charts(report, prices, forecast_of):
 def test_a_report_never_overwrites_data(backtest, tmp_path):
     with pytest.raises(InputError, match=r"\.html"):
         mixcast.report(backtest, out=tmp_path / "prices.csv")
+
+
+def test_screened_values_are_counted_by_output(report, prices, forecast_of):
+    forecast = forecast_of(prices)
+    texts = report(forecast.assign(screened=forecast.screened + 7 * (forecast.node == "C"))).texts
+    assert texts[texts.index("Values screened") + 1 :][:2] == ["C", "7"]

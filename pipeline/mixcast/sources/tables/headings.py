@@ -7,7 +7,10 @@ from functools import lru_cache
 from mixcast.sources.tables.dates import HOUR
 
 _QUALIFIER = r"(?:(?:delivery|trading|trade|settlement|opr|operating|market|mkt|local) )?"
-_SUFFIX = r"(?: (?:end|ending|begin|beginning|start|starting|of day|id|no|number|utc|gmt|[ecmp][sdp]t|cet))*"
+_SUFFIX = (
+    r"(?: (?:end|ending|begin|beginning|start|starting|of day|id|no|number"
+    r"|utc|gmt|[ecmp][sdp]t|cet))*"
+)
 _PARTS = {
     "year": "year|yr|yyyy|jahr|ano|anno|annee",
     "month": "month|mo|monat|mes|mese|mois",
