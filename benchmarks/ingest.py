@@ -40,6 +40,7 @@ def measure(who: str, folder: Path) -> tuple[float, float, float]:
     """Seconds on the clock, CPU seconds and peak megabytes, in a process of its own."""
     import mixcast.verbs.ingest
 
+    pa.set_cpu_count(multiprocessing.cpu_count())  # even where OMP_NUM_THREADS says one
     files = sorted(folder.glob("*.csv"))
     shutil.rmtree(folder / "history.zarr", ignore_errors=True)
     wall, cpu = time.perf_counter(), time.process_time()
