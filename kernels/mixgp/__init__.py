@@ -16,8 +16,23 @@ from mixgp.covariance.simple import Linear, White
 from mixgp.covariance.text import parse_kernel
 from mixgp.decoupled.results import LatentPosterior, Mixed, Summary
 from mixgp.decoupled.steps import Decoupling
+from mixgp.inference.bayesian import BayesianMixing, MixingPosterior
+from mixgp.inference.diagnostics import effective_sample_size, r_hat
+from mixgp.inference.generalised import GeneralisedGP
+from mixgp.inference.likelihoods import (
+    Bernoulli,
+    Categorical,
+    Gaussian,
+    Likelihood,
+    Poisson,
+    StudentT,
+)
 from mixgp.inference.optimise import maximise
+from mixgp.inference.priors import GaussianPrior, SparsePrior
 from mixgp.means import LinearMean, Mean
+from mixgp.multioutput.bases import Harmonics, Modes
+from mixgp.multioutput.filters import Filter, Lags, Relaxation, Smoothing
+from mixgp.multioutput.hierarchy import DynamicMixing
 from mixgp.multioutput.mixing import Independent, Kronecker, Mixing
 from mixgp.multioutput.orthogonal import Orthogonal, principal_components
 from mixgp.multioutput.pairs import Grid, Pairs, gather
@@ -37,17 +52,28 @@ __all__ = [
     "EQ",
     "GP",
     "SLFM",
+    "BayesianMixing",
+    "Bernoulli",
+    "Categorical",
     "Constant",
     "Coregion",
     "Cosine",
     "Decoupling",
     "Dense",
+    "DynamicMixing",
+    "Filter",
+    "Gaussian",
+    "GaussianPrior",
+    "GeneralisedGP",
     "Grid",
+    "Harmonics",
     "Independent",
     "Inducing",
     "Kernel",
     "Kronecker",
+    "Lags",
     "LatentPosterior",
+    "Likelihood",
     "Linear",
     "LinearMean",
     "Matern12",
@@ -57,27 +83,35 @@ __all__ = [
     "Mean",
     "Mixed",
     "Mixing",
+    "MixingPosterior",
+    "Modes",
     "OnCoordinates",
     "Orthogonal",
     "Pairs",
     "Parameter",
     "Parametrised",
     "Periodic",
+    "Poisson",
     "Predictor",
     "Product",
     "Radial",
     "RationalQuadratic",
+    "Relaxation",
     "Score",
     "Separable",
+    "Smoothing",
     "Solver",
+    "SparsePrior",
     "StateSpace",
     "Stationary",
+    "StudentT",
     "Sum",
     "Summary",
     "Toeplitz",
     "White",
     "bounded",
     "draw",
+    "effective_sample_size",
     "factorise",
     "fit_kernel",
     "fixed",
@@ -90,6 +124,7 @@ __all__ = [
     "positive",
     "predictor",
     "principal_components",
+    "r_hat",
     "real",
     "scaled",
 ]

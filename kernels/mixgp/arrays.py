@@ -1,5 +1,6 @@
 """Array types, and the few array helpers that every part needs."""
 
+from math import prod
 from typing import Any
 
 import numpy as np
@@ -23,7 +24,12 @@ def as_points(x: ArrayLike) -> Array:
 
 def as_columns(values: Array) -> Array:
     """A view of shape (n, B), whatever follows the first axis."""
-    return values.reshape(len(values), int(np.prod(values.shape[1:])))
+    return values.reshape(len(values), prod(values.shape[1:]))
+
+
+def is_constant(values: Array | float) -> bool:
+    array = np.asarray(values)
+    return not any(array.strides) or bool(array.min() == array.max())
 
 
 def unit_vectors(size: int, positions: Array) -> Array:

@@ -7,17 +7,17 @@ import numpy as np
 
 from mixgp.arrays import Array
 from mixgp.covariance.kernel import Evaluation
-from mixgp.covariance.parameters import Parameter, Parametrised, Value, real
+from mixgp.covariance.parameters import Parametrised, Value, real
 from mixgp.multioutput.pairs import Inputs, Pairs, gather
 
 
-def per_output(parameter: Parameter, x: Inputs) -> tuple[Array, Callable[[Array], Array]]:
-    """At each input, a parameter that is one number or one for each output; and its pullback."""
-    if not parameter.value.ndim:
-        return np.full(len(x), parameter.value), np.sum
-    if not isinstance(x, Pairs) or x.output.max(initial=0) >= len(parameter.value):
-        raise ValueError(f"{parameter} must be one number, or one for each output")
-    return gather(parameter.value, x.output)
+def per_output(values: Array, x: Inputs) -> tuple[Array, Callable[[Array], Array]]:
+    """At each input, what is one number or one for each output; and its pullback."""
+    if not values.ndim:
+        return np.broadcast_to(values, len(x)), np.sum
+    if not isinstance(x, Pairs) or x.output.max(initial=0) >= len(values):
+        raise ValueError(f"{values} must be one number, or one for each output")
+    return gather(values, x.output)
 
 
 class Mean(Parametrised):
@@ -35,7 +35,7 @@ class Level(Mean):
         self.level = real(level)
 
     def evaluate(self, x: Inputs) -> Evaluation:
-        value, pullback = per_output(self.level, x)
+        value, pullback = per_output(self.level.value, x)
         return value, lambda weights: [pullback(weights)]
 
 

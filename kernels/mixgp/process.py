@@ -13,8 +13,8 @@ from mixgp.arrays import Array, Seed
 from mixgp.covariance.kernel import Evaluation, Kernel
 from mixgp.covariance.parameters import Parametrised, Value, variance_of
 from mixgp.inference.optimise import maximise
-from mixgp.means import as_mean, per_output
-from mixgp.multioutput.pairs import Grid, Inputs, Pairs, join
+from mixgp.means import Mean, as_mean, per_output
+from mixgp.multioutput.pairs import Grid, Inputs, Pairs, gather, join
 from mixgp.solvers import factorise
 from mixgp.solvers.base import Solver, noise_floor
 
@@ -105,13 +105,13 @@ class GP(Parametrised):
         mean = self._prior_mean(x)[0]
         if self.observed:
             mean = mean + self._factorised.mean(self._residual, x)
-        return mean.reshape(shape)
+        return np.array(mean).reshape(shape)
 
     def variance(self, x: Any, *, noisy: bool = False) -> Array:
         """The variance of f, or with `noisy` of a new observation."""
         x, shape = self._inputs(x)
         variance = self._factorised.variance(x) if self.observed else self.kernel.diagonal(x)
-        return (variance + noisy * per_output(self.noise, x)[0]).reshape(shape)
+        return (variance + noisy * per_output(self.noise.value, x)[0]).reshape(shape)
 
     def covariance(self, x: Any) -> Array:
         """The covariance of f, with the shape of the values twice over: (n, n) or (n, p, n, p)."""
@@ -135,10 +135,11 @@ class GP(Parametrised):
         if self.observed:
             draws = self._factorised.sample(self._residual, x, count, rng)
         else:
-            jitter = noise_floor(self.kernel, x, shared=not self.noise.value.ndim, extra=True)[0]
+            floor = noise_floor(self.kernel, x, extra=True)[0]
+            jitter = per_output(floor, x)[0] if self.noise.value.ndim else floor.max()
             draws = factorise(self.kernel, x, jitter).draw(count, rng)
         if noisy:
-            spread = np.sqrt(per_output(self.noise, x)[0])
+            spread = np.sqrt(per_output(self.noise.value, x)[0])
             draws = draws + spread[:, None] * rng.standard_normal(draws.shape)
         return (draws + self._prior_mean(x)[0][:, None]).reshape(*shape, count)
 
@@ -171,13 +172,20 @@ class GP(Parametrised):
 
     def _noise(self) -> Evaluation:
         """The noise in each observation, and a pullback to the kernel and `noise`."""
-        own, to_noise = per_output(self.noise, self._data.x)
-        floor, to_kernel = noise_floor(self.kernel, self._data.x, shared=not self.noise.value.ndim)
+        own, known = self.noise.value, self._data.variance
+        floors, to_kernel = noise_floor(self.kernel, self._data.x)
+        if own.ndim and own.shape != floors.shape:
+            raise ValueError(f"the noise {self.noise} must be one number, or one for each output")
+        floor, to_floors = gather(floors, np.arange(len(own)) if own.ndim else floors.argmax())
+        noise, to_noise = per_output(np.maximum(own, floor), self._data.x)
 
         def pullback(weights: Array) -> list[Array]:
-            return [*to_kernel(weights * (floor > own)), to_noise(weights * (floor <= own))]
+            summed, raised = to_noise(weights), floor > own
+            if not raised.any():
+                return [*[np.zeros(())] * len(self.kernel.parameters()), summed]
+            return [*to_kernel(to_floors(np.asarray(summed * raised))), summed * ~raised]
 
-        return np.maximum(own, floor) + self._data.variance, pullback
+        return (noise + known if known.any() else noise), pullback
 
     @cached_property
     def _factorised(self) -> Solver:
@@ -191,10 +199,14 @@ class GP(Parametrised):
         gradients = [np.zeros(p.value.shape) for p in self.parameters().values()]
         if not self.observed:
             return 0.0, gradients
-        noise, through_noise = self._noise()
-        mean, through_mean = self._prior_mean(self.observed.x)
-        score = self.solver(self.kernel, self.observed.x, noise).score(self.observed.y - mean)
-        for parts in score.kernel, through_noise(score.noise), through_mean(-score.values):
+        (noise, through_noise), (x, y) = self._noise(), (self.observed.x, self.observed.y)
+        if type(self.prior_mean) is Mean:
+            score, in_mean = self.solver(self.kernel, x, noise).score(y), []
+        else:
+            mean, through_mean = self._prior_mean(x)
+            score = self.solver(self.kernel, x, noise).score(y - mean)
+            in_mean = through_mean(-score.values)
+        for parts in score.kernel, through_noise(score.noise), in_mean:
             for total, part in zip(gradients, parts, strict=False):
                 total += part
         return score.value, gradients

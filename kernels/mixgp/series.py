@@ -27,7 +27,7 @@ def steps(x: Any, after: Array | None = None) -> Array:
 
 def floored(kernel: Kernel, x: Array) -> Kernel:
     """The kernel, with white noise added if it has less than the floor at these inputs."""
-    shortfall = noise_floor(kernel, x)[0].max(initial=0.0)
+    shortfall = noise_floor(kernel, x)[0].max()
     return kernel + fixed(shortfall) * White() if shortfall > 0 else kernel
 
 

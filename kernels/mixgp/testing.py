@@ -91,7 +91,9 @@ def check_solver(
             kernel.parameters().items(), score.kernel, expected, strict=True
         ):
             if not p.fixed:
-                _close(f"the gradient in {name}", a, b, 10 * tolerance, floor=1.0)
+                _close(
+                    f"the gradient in {name}", np.ravel(a), np.ravel(b), 10 * tolerance, floor=1.0
+                )
     close("the precision", solver.precision(np.arange(0, len(x), 2)), inverse[::2, ::2])
     close("the posterior variance", solver.variance(targets), covariance.diagonal())
     close("the posterior covariance", solver.covariance(targets), covariance)

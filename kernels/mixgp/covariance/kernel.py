@@ -124,7 +124,15 @@ class Stationary(Kernel):
         raise NotImplementedError
 
     def formula(self, a: Array, b: Array) -> Evaluation:
-        return self.at_lag(a - b)
+        if a.shape[-1] != b.shape[-1]:
+            raise ValueError(f"inputs of {a.shape[-1]} and {b.shape[-1]} dimensions do not compare")
+        if a.shape[-1] == 1:
+            return self.at_lag(a - b)
+        # Each dimension is kept whole in memory, or NumPy's inner loops would be only d long.
+        lags = np.empty((a.shape[-1], *np.broadcast(a, b).shape[:-1]))
+        for k, lag in enumerate(lags):
+            np.subtract(a[..., k], b[..., k], out=lag)
+        return self.at_lag(np.moveaxis(lags, 0, -1))
 
 
 class Constant(Stationary):

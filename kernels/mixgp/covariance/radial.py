@@ -17,7 +17,7 @@ def per_dimension(lag: Array, scale: Parameter) -> Array:
 
 def total(terms: Array, parameter: Parameter) -> Array:
     """Sum terms of shape (..., d) to the shape of a parameter."""
-    return terms.reshape(-1, terms.shape[-1]).sum(0) if parameter.value.ndim else terms.sum()
+    return terms.sum(tuple(range(terms.ndim - parameter.value.ndim)))
 
 
 class Radial(Stationary):
@@ -32,7 +32,8 @@ class Radial(Stationary):
 
     def at_lag(self, lag: Array) -> Evaluation:
         scaled = per_dimension(lag, self.length)
-        r = np.abs(scaled[..., 0]) if lag.shape[-1] == 1 else np.linalg.norm(scaled, axis=-1)
+        flat = lag.shape[-1] == 1
+        r = np.abs(scaled[..., 0]) if flat else np.sqrt(np.einsum("...d,...d", scaled, scaled))
         value, slope, *others = self.profile(r)
 
         def pullback(weights: Array) -> list[Array]:
@@ -78,11 +79,11 @@ class Matern(Radial):
         return len(self.polynomial)
 
     def terms(self) -> Terms:
-        length, degree = self.length.value.item(), np.arange(len(self.polynomial) + 1)
-        rate = np.sqrt(2 * len(self.polynomial) - 1) / length
-        value = np.append(self.polynomial, 0.0) * rate**degree
-        slope = (rate * np.roll(value, 1) - degree * value) / length
-        return {complex(rate): np.stack([value, slope])}
+        length = self.length.value.item()
+        rate = (2 * len(self.polynomial) - 1) ** 0.5 / length
+        value = [c * rate**k for k, c in enumerate([*self.polynomial, 0.0])]
+        slope = [(rate * value[k - 1] - k * c) / length for k, c in enumerate(value)]
+        return {complex(rate): np.array([value, slope])}
 
 
 class Matern12(Matern):

@@ -5,7 +5,7 @@ exponentials. Its derivatives in its parameters have the same rates z, and so do
 the rates add. Each coefficient becomes one state, or two if its rate is complex.
 """
 
-from collections.abc import Iterable
+from itertools import product
 
 import numpy as np
 
@@ -20,30 +20,42 @@ INSTANT = 1e150
 
 def add(first: Terms, second: Terms) -> Terms:
     rows, more = (len(next(iter(terms.values()))) for terms in (first, second))
-    before = [(z, np.pad(p, ((0, more - 1), (0, 0)))) for z, p in first.items()]
-    after = [(z, np.insert(p, [1] * (rows - 1), 0, axis=0)) for z, p in second.items()]
-    return _collect(before + after)
+    total: Terms = {}
+    for terms, own in (first, slice(1, rows)), (second, slice(rows, None)):
+        for rate, p in terms.items():
+            table = _room(total, rate, rows + more - 1, p.shape[1])
+            table[0] += p[0]
+            table[own] += p[1:]
+    return total
 
 
 def multiply(first: Terms, second: Terms) -> Terms:
-    """Re(a) Re(b) is the mean of Re(a b) and Re(a conj(b))."""
-    halves = [*second.items(), *((z.conjugate(), q.conj()) for z, q in second.items())]
-    return _collect((z + w, _product_rule(p, q) / 2) for z, p in first.items() for w, q in halves)
+    total: Terms = {}
+    for (z, p), (w, q) in product(first.items(), second.items()):
+        # Re(a) Re(b) is the mean of Re(a b) and Re(a conj(b)).
+        halves = (
+            [(z + w, q / 2), (z + w.conjugate(), q.conj() / 2)] if w.imag else [(z + w, q.real)]
+        )
+        for rate, half in halves:
+            if rate.imag < 0:
+                _add_product(total, rate.conjugate(), p.conj(), half.conj())
+            else:
+                _add_product(total, rate, p, half)
+    return total
 
 
-def _product_rule(p: Array, q: Array) -> Array:
-    rows = [np.convolve(row, q[0]) for row in p] + [np.convolve(p[0], row) for row in q[1:]]
-    return np.array(rows)
+def _add_product(terms: Terms, rate: complex, p: Array, q: Array) -> None:
+    """Polynomials multiply by convolution, and their derivatives by the product rule."""
+    table = _room(terms, rate, len(p) + len(q) - 1, p.shape[1] + q.shape[1] - 1)
+    for k, column in enumerate(p.T):
+        table[: len(p), k : k + q.shape[1]] += column[:, None] * q[0]
+        table[len(p) :, k : k + q.shape[1]] += column[0] * q[1:]
 
 
-def _collect(pieces: Iterable[tuple[complex, Array]]) -> Terms:
-    terms: Terms = {}
-    for rate, table in pieces:
-        if rate.imag < 0:
-            rate, table = rate.conjugate(), table.conj()
-        known = terms.get(rate, table[:, :0])
-        total = np.zeros((len(table), max(table.shape[1], known.shape[1])), complex)
-        total[:, : table.shape[1]] += table
-        total[:, : known.shape[1]] += known
-        terms[rate] = total
-    return terms
+def _room(terms: Terms, rate: complex, rows: int, width: int) -> Array:
+    """The first `width` coefficients at a rate, to add to."""
+    if rate not in terms:
+        terms[rate] = np.zeros((rows, width), complex)
+    elif terms[rate].shape[1] < width:
+        terms[rate] = np.pad(terms[rate], ((0, 0), (0, width - terms[rate].shape[1])))
+    return terms[rate][:, :width]

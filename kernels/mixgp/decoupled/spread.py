@@ -58,13 +58,18 @@ class Spread:
         """Allow for a crowd. It and the own block each take some gaps as known, so the larger
         variance is the nearer. `common` gives every block the same blend of the crowd's draws.
         """
-        variance, shared = crowd.errors(missing, rows)
-        blend = common.standard_normal((shared.shape[2], self.samples)) / shared.shape[2] ** 0.5
-        own = self.variance[crowd.places]
-        self.variance[crowd.places] = total = np.maximum(own, variance)
-        left = (total - (shared**2).mean(2)).clip(0)
-        scale = np.sqrt(np.divide(left, own, out=np.zeros_like(own), where=own > 0))
-        self.errors[crowd.places] = scale[..., None] * self.errors[crowd.places] + shared @ blend
+        draws = crowd.latent.shape[2]
+        blend = common.standard_normal((draws, self.samples)) / draws**0.5
+        width = max(1, 3_000_000 // (len(crowd.places) * draws))
+        for start in range(0, len(rows), width):
+            some = slice(start, start + width)
+            variance, shared = crowd.errors(missing[:, some], rows[some])
+            own = self.variance[crowd.places, some]
+            self.variance[crowd.places, some] = total = np.maximum(own, variance)
+            left = (total - (shared**2).mean(2)).clip(0)
+            scale = np.sqrt(np.divide(left, own, out=np.zeros_like(own), where=own > 0))
+            self.errors[crowd.places, some] *= scale[..., None]
+            self.errors[crowd.places, some] += shared @ blend
 
     def _refine(self, outputs: Array, missing: Array) -> None:
         union = np.flatnonzero(missing[:, outputs].any(1))
@@ -79,7 +84,7 @@ class Spread:
             on_union = self.scalars.predictor(i).weights.T[union]
             for k in users:
                 share, own = self.shares[outputs[k], i], places[k]
-                blocks[k] += share * precision[own[:, None], own]
+                blocks[k] += share * precision.take(own, 0).take(own, 1)
                 weights[k] += share * on_union[own]
         for j, own, block, weight in zip(outputs, places, blocks, weights, strict=True):
             batch = Batch(union[own][None], np.array([[j]]), partial(np.linalg.solve, block))

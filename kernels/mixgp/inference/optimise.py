@@ -76,6 +76,6 @@ def maximise(
     origin = encode(np.concatenate([p.value.ravel() for p in parameters])[moving])
     reach = np.where(logarithmic, REACH, np.inf)
     box = Bounds(np.maximum(encode(low), origin - reach), np.minimum(encode(high), origin + reach))
-    options = {"maxiter": iterations, "maxfun": 2 * iterations + 20, "maxcor": 20, "gtol": 1e-7}
+    options = {"maxiter": iterations, "maxfun": 2 * iterations + 20, "maxcor": 40, "gtol": 1e-7}
     minimize(loss, origin, jac=True, method="L-BFGS-B", bounds=box, options=options)
     return best

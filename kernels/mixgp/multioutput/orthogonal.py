@@ -6,7 +6,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 from scipy.linalg import solve_triangular
 
-from mixgp.arrays import Array
+from mixgp.arrays import Array, is_constant
 from mixgp.covariance.kernel import Constant, Evaluation, Kernel
 from mixgp.covariance.parameters import Value
 from mixgp.multioutput.mixing import Kronecker, mixing_matrix, mixture, pull_back, scalar_kernels
@@ -70,7 +70,7 @@ class Orthogonal(Kernel):
     def solver(self, x: Pairs, noise: Array | float) -> Solver | None:
         reduced = len(x.points) * len(self.latents)
         most_gaps = len(x) if self.private else min(len(x), reduced)
-        if np.ptp(noise) == 0 and (self.private or np.all(noise)):
+        if is_constant(noise) and (self.private or np.asarray(noise).flat[0]):
             everything = np.arange(self.outputs)
             found = on_table(x, noise, everything, lambda *table: OnBasis(self, *table), most_gaps)
             if found:

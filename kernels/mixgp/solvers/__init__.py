@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from mixgp.arrays import Array
+from mixgp.arrays import Array, is_constant
 from mixgp.covariance.kernel import Kernel
 from mixgp.solvers.base import Solver
 from mixgp.solvers.dense import Dense
@@ -29,7 +29,7 @@ def scalar_solver(kernel: Kernel, x: Any, noise: Array | float = 0.0) -> type[So
     costs: dict[type[Solver], float] = {Dense: 20 * n + n**2 / 30}
     if (states := kernel.states) <= MOST_STATES:
         costs[StateSpace] = 8 * states**2
-    if n / 6 < min(costs.values()) and np.ptp(noise) == 0 and (grid := grid_of(x)):
+    if n / 6 < min(costs.values()) and is_constant(noise) and (grid := grid_of(x)):
         size = int(grid[1][-1]) + 1
         costs[Toeplitz] = size / 6 + 20 * (size - n)
     return min(costs, key=costs.__getitem__)

@@ -6,37 +6,31 @@ import numpy as np
 
 from mixgp.arrays import Array, root, unit_vectors
 from mixgp.covariance.kernel import Evaluation, Kernel
-from mixgp.multioutput.pairs import Grid, Pairs, gather
+from mixgp.multioutput.pairs import Pairs
 
 NOISE_FLOOR = 1e-6
 """The least noise, as a share of the kernel's variance. Periodic kernels lose accuracy below it."""
 
 
-def noise_floor(kernel: Kernel, x: Any, *, shared: bool = True, extra: bool = False) -> Evaluation:
-    """The noise that each input needs beyond the kernel's own white part, and its pullback.
+def noise_floor(kernel: Kernel, x: Any, *, extra: bool = False) -> Evaluation:
+    """The noise that each output needs beyond the kernel's own white part, and its pullback.
 
-    It is one number if `shared`, else one for each output. The kernel is probed at the input
-    farthest from the origin, where a kernel that is not stationary tends to be largest.
-    With `extra`, the white part does not count.
+    With `extra`, the white part does not count. The kernel is probed at the input farthest from
+    the origin, where one that is not stationary tends to be largest.
     """
     points = x.points if isinstance(x, Pairs) else x
-    farthest = 0 if kernel.stationary or not len(points) else np.abs(points).sum(1).argmax()
-    here: Any = points[farthest : farthest + 1]
-    nearby: Any = here if extra else np.nextafter(here, np.inf)
+    if not len(points):
+        points = np.zeros((1, points.shape[1]))
+    here = points[0 if kernel.stationary else np.abs(points).sum(1).argmax()]
+    probes: Any = np.array([[here], [here if extra else np.nextafter(here, np.inf)]])
     if isinstance(x, Pairs):
-        here, nearby = (Grid(point, x.output.max(initial=0) + 1) for point in (here, nearby))
-    variance, to_variance = kernel.evaluate(here, here)
-    smooth, to_smooth = kernel.evaluate(here, nearby)
+        outputs = np.arange(kernel.outputs or x.output.max(initial=0) + 1)
+        probes = Pairs.of(probes[:, 0], *np.meshgrid([0, 1], outputs, indexing="ij"))
+    (variance, smooth), pullback = kernel.evaluate(probes[:1], probes)
     shortfall = NOISE_FLOOR * variance - (variance - smooth)
-    place = x.output if isinstance(x, Pairs) and not shared else shortfall.argsort()[-1:]
-    floor, scatter = gather(shortfall.clip(0), place)
-
-    def pullback(weights: Array) -> list[Array]:
-        on_probes = scatter(weights.sum(keepdims=True) if len(place) == 1 else weights)
-        parts = zip(to_variance((NOISE_FLOOR - 1) * on_probes), to_smooth(on_probes), strict=True)
-        return [a + b for a, b in parts]
-
-    return np.broadcast_to(floor, len(x)), pullback
+    return shortfall.clip(0), lambda w: pullback(
+        np.outer([NOISE_FLOOR - 1, 1], w * (shortfall > 0))
+    )
 
 
 class Score(NamedTuple):

@@ -32,7 +32,10 @@ class Rotated(Solver):
         """The latents (n, m, B), and the (n, p B) rest of y."""
         table = self._table(y)
         series = _mixed(self.into.T, table)
-        return series, as_columns(table - _mixed(self.back, series)) if self.private else table
+        if not self.private:
+            return series, table
+        inside = _mixed(self.back, series)
+        return series, as_columns(np.subtract(table, inside, out=inside))
 
     def _each(self, series: Array, method: Callable[[Solver, Array], Array]) -> Array:
         return np.stack([method(s, series[:, i]) for i, s in enumerate(self.latents)], axis=1)
@@ -181,11 +184,10 @@ class OnBasis(Rotated):
             *(a - spare * b for a, b in zip(outside.kernel, nothing.kernel, strict=True)),
         ]
         noise = sum(s.noise.sum() for s in [*scores, outside]) - spare * nothing.noise.sum()
+        off_basis += _mixed(self.into, slopes)
+        value = sum(score.value for score in [*scores, outside]) - spare * nothing.value
         return Score(
-            sum(score.value for score in [*scores, outside]) - spare * nothing.value,
-            kernel,
-            np.broadcast_to(noise / len(y), len(y)),
-            (_mixed(self.into, slopes) + off_basis).reshape(y.shape),
+            value, kernel, np.broadcast_to(noise / len(y), len(y)), off_basis.reshape(y.shape)
         )
 
     def complete(self, y: Array) -> Array:

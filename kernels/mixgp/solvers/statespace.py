@@ -1,60 +1,86 @@
 """Kernels with a state-space form, on any inputs of one dimension and any noise: linear time."""
 
-from functools import cached_property
+from functools import cached_property, lru_cache
 from math import factorial
+from operator import mul
 from typing import Any
 
 import numpy as np
 
 from mixgp.arrays import LOG_2PI, Array, as_columns
 from mixgp.covariance.kernel import Kernel
-from mixgp.covariance.terms import Terms
+from mixgp.covariance.terms import INSTANT, Terms
 from mixgp.solvers.base import Score, Solver
 
 MOST_STATES = 2000
 
 
+@lru_cache(maxsize=16)
+def _layout(shapes: tuple[tuple[int, bool], ...]) -> tuple[Array, Array, Array]:
+    """`code`, `blocks` and h for terms of these orders, each of which turns or does not.
+
+    A term is a Jordan block, whose k-th diagonal is lag^k / k! times a decay, and times a rotation
+    if it turns. The table has a row of zeros, then each diagonal's cosine, sine and minus sine.
+    """
+    d = sum(order * (1 + turns) for order, turns in shapes)
+    code, blocks, h = np.zeros((d, d), np.uint32), np.zeros((d, 2), int), np.zeros(d)
+    row, first = 1, 0
+    for order, turns in shapes:
+        width, count = (2, 3) if turns else (1, 1)
+        rotation, end = np.array([[0, 1], [2, 0]])[:width, :width], first + order * width
+        for a, b in zip(*np.triu_indices(order), strict=True):
+            top, left = first + a * width, first + b * width
+            code[top : top + width, left : left + width] = row + (b - a) * count + rotation
+        h[first], blocks[first:end] = 1, (first, end)
+        row, first = row + order * count, end
+    return code, blocks, h
+
+
+def _transitions(rates: list[complex], orders: list[int], times: Array) -> Array:
+    """The table that `_layout` describes, for the step to each time and one more of no length."""
+    lags = np.zeros(len(times) + 1)
+    np.subtract(times[1:], times[:-1], out=lags[1:-1])
+    counts = [3 if rate.imag else 1 for rate in rates]
+    table, row = np.empty((1 + sum(map(mul, orders, counts)), len(lags))), 1
+    table[0] = 0.0
+    for rate, order, count in zip(rates, orders, counts, strict=True):
+        rows = table[row : (row := row + order * count)].reshape(order, count, -1)
+        np.exp(-rate.real * lags, out=rows[0, 0])
+        if rate.imag:
+            cosine, sine = np.cos(rate.imag * lags), np.sin(rate.imag * lags)
+            rows[0] = rows[0, 0] * np.stack([cosine, sine, -sine])
+        for k in range(1, order):
+            np.multiply(rows[k - 1], lags / k, out=rows[k])
+    return table
+
+
 class Chain:
-    """A Kalman filter's covariances along rising times. Infinite noise marks a time unobserved."""
+    """A Kalman filter's covariances along rising times. Infinite noise marks a time unobserved.
+
+    `g` has a row for the kernel and, with `derivatives`, one for each parameter. Those may need a
+    state more for each term.
+    """
 
     def __init__(self, terms: Terms, times: Array, noise: Array, *, derivatives: bool) -> None:
         from mixgp.solvers import sweeps
 
-        self.sweeps = sweeps
-        self._realise(terms, np.diff(times, prepend=times[0], append=times[-1]), derivatives)
+        orders, columns = [], []
+        for rate, p in terms.items():
+            used = p if derivatives else p[:1]
+            orders.append(1 + max(used.nonzero()[1].tolist(), default=0))
+            scaled = used[:, : orders[-1]] * [complex(factorial(k)) for k in range(orders[-1])]
+            columns.append(scaled.view(float) if rate.imag else scaled.real)
+        self.sweeps, self.g = sweeps, np.concatenate(columns, axis=1)
+        code, blocks, self.h = _layout(
+            tuple(zip(orders, (z.imag != 0 for z in terms), strict=True))
+        )
+        table = _transitions(list(terms), orders, times)
+        h = tuple(self.h.tolist()) if len(self.h) <= sweeps.SMALL else self.h
+        self._forward, self._backward = (table, code, blocks, h), (table, code.T.copy(), blocks, h)
         self.u, self.gain = np.empty((len(times), len(self.h))), np.empty(len(times))
-        sweeps.factor(*self._forward, self.g[0], np.array(noise), self.u, self.gain)
+        sweeps.factor(*self._forward, self.g[0].copy(), np.array(noise), self.u, self.gain)
         if not 0 <= self.gain.min() <= self.gain.max() < np.inf:
             raise np.linalg.LinAlgError("the covariance is not positive definite")
-
-    def _realise(self, terms: Terms, lags: Array, derivatives: bool) -> None:
-        """Give each term a Jordan block. A derivative's polynomial may need one degree more."""
-        used = {z: p if derivatives else p[:1] for z, p in terms.items()}
-        orders = {z: 1 + np.flatnonzero(p.any(0)).max(initial=0) for z, p in used.items()}
-        d = sum(order * (2 if z.imag else 1) for z, order in orders.items())
-        table = np.empty((1 + sum(q * (3 if z.imag else 1) for z, q in orders.items()), len(lags)))
-        code, blocks, self.h = np.zeros((d, d), np.uint32), np.zeros((d, 2), int), np.zeros(d)
-        table[0], row, state, columns = 0.0, 1, 0, []
-        for z, order in orders.items():
-            width, count = (2, 3) if z.imag else (1, 1)
-            rows = table[row : row + order * count].reshape(order, count, -1)
-            np.exp(-z.real * lags, out=rows[0, 0])
-            if z.imag:
-                cosine, sine = np.cos(z.imag * lags), np.sin(z.imag * lags)
-                rows[0] = rows[0, 0] * np.stack([cosine, sine, -sine])
-            for k in range(1, order):
-                np.multiply(rows[k - 1], lags / k, out=rows[k])
-            rotation = np.array([[0, 1], [2, 0]])[:width, :width]
-            for a, b in zip(*np.triu_indices(order), strict=True):
-                top, left = state + a * width, state + b * width
-                code[top : top + width, left : left + width] = row + (b - a) * count + rotation
-            scaled = used[z][:, :order] * [factorial(k) for k in range(order)]
-            columns.append(scaled.astype(complex).view(float) if z.imag else scaled.real)
-            self.h[state], blocks[state : state + order * width] = 1, (state, state + order * width)
-            row, state = row + order * count, state + order * width
-        self.g = np.ascontiguousarray(np.hstack(columns))
-        h = tuple(self.h) if d <= self.sweeps.SMALL else self.h
-        self._forward, self._backward = (table, code, blocks, h), (table, code.T.copy(), blocks, h)
 
     def sweep(self, source: Array, feedback: Array, *, forward: bool) -> tuple[Array, Array]:
         heard, total = np.empty(source.shape), np.zeros(len(self.h))
@@ -89,19 +115,25 @@ class StateSpace(Solver):
         super().__init__(kernel, x, noise)
         if not isinstance(x, np.ndarray) or x.shape[1] != 1 or kernel.states > MOST_STATES:
             raise ValueError(
-                "the state-space solver needs inputs of one dimension, and a kernel made of Matern, "
-                f"cosine, periodic, constant and white ones with at most {MOST_STATES} states"
+                "the state-space solver needs inputs of one dimension, and a kernel made of "
+                f"Matern, cosine, periodic, constant and white ones, up to {MOST_STATES} states"
             )
         self.terms, self.times = kernel.terms(), x[:, 0]
         self.order: Any = slice(None)
         self.undo: Any = slice(None)
-        if (self.times[1:] < self.times[:-1]).any():
+        self.white = None
+        if not (self.times[1:] > self.times[:-1]).all():
             self.order = np.argsort(self.times, kind="stable")
             self.undo = np.argsort(self.order)
+        elif len(self.terms) > 1:
+            self.white = self.terms.get(INSTANT)
 
     def _chain(self, *, derivatives: bool) -> Chain:
-        times, noise = self.times[self.order], self.noise[self.order]
-        return Chain(self.terms, times, noise, derivatives=derivatives)
+        terms, noise = self.terms, self.noise[self.order]
+        if self.white is not None:  # where no time repeats it is only noise, and needs no state
+            terms = {rate: p for rate, p in terms.items() if rate != INSTANT}
+            noise = noise + self.white[0, 0].real
+        return Chain(terms, self.times[self.order], noise, derivatives=derivatives)
 
     @cached_property
     def _plain(self) -> Chain:
@@ -138,13 +170,13 @@ class StateSpace(Solver):
         solved, from_values = chain.residuals(rows)
         solved *= chain.gain
         later, from_determinant = chain.smooth()
-        precision = chain.gain * (1 + chain.gain * later)
-        noise = 0.5 * (np.einsum("bn,bn->n", solved, solved) - len(rows) * precision)
-        slopes = chain.g[1:] @ (from_values + len(rows) * from_determinant + chain.h * noise.sum())
-        shapes = [parameter.value.shape for parameter in self.kernel.parameters().values()]
-        kernel = [slope.reshape(shape) for slope, shape in zip(slopes, shapes, strict=True)]
+        noise = 0.5 * ((solved**2).sum(0) - len(rows) * chain.gain * (1 + chain.gain * later))
+        in_white = noise.sum()
+        slopes = chain.g[1:] @ (from_values + len(rows) * from_determinant + chain.h * in_white)
+        if self.white is not None:
+            slopes += in_white * self.white[1:, 0].real
         solved = self._columns(solved, y.shape)
-        return Score(self._density(chain, y, solved), kernel, noise[self.undo], -solved)
+        return Score(self._density(chain, y, solved), list(slopes), noise[self.undo], -solved)
 
     def _with(self, targets: Array, noise: float) -> tuple[Chain, Array, Array]:
         """A chain through the inputs and the targets, and where each of those falls in it."""

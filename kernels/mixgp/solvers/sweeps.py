@@ -8,11 +8,33 @@ is passed as a tuple: its length is then known when compiling, and every loop ov
 from typing import Any
 
 import numpy as np
+from numba import carray, types
+from numba.core import cgutils
+from numba.extending import intrinsic
 
 from mixgp.arrays import Array
 from mixgp.solvers.compiled import compiled, inlined
 
 SMALL = 4
+
+
+@intrinsic
+def _stack(typing_context: Any) -> Any:
+    """Room for a small matrix on the stack, from where the compiler can move it into registers."""
+
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        return cgutils.alloca_once(builder, context.get_data_type(types.float64), size=SMALL**2)
+
+    return types.CPointer(types.float64)(), generate
+
+
+@inlined
+def _zeros(room: Any, rows: int, d: int) -> Array:
+    matrix = carray(room, (rows, d)) if d <= SMALL else np.empty((rows, d))
+    for a in range(rows):
+        for b in range(d):
+            matrix[a, b] = 0.0
+    return matrix
 
 
 @inlined
@@ -48,7 +70,7 @@ def factor(
     earlier values, and `gain` with the inverse variance of its innovation.
     """
     d = len(h)
-    explained, half = np.zeros((d, d)), np.zeros((d, d))
+    explained, half = _zeros(_stack(), d, d), _zeros(_stack(), d, d)
     for i in range(len(noise)):
         _propagate(explained, half, table[:, i], code, blocks, d)
         variance = noise[i]
@@ -82,7 +104,7 @@ def sweep(
     reverse. `total` gathers the state times what was added.
     """
     d, n = len(h), len(feedback)
-    state, last = np.zeros(d), np.zeros(d)
+    state, last = _zeros(_stack(), 1, d)[0], _zeros(_stack(), 1, d)[0]
     for row in range(len(source)):
         for a in range(d):
             state[a] = 0.0
@@ -120,7 +142,11 @@ def smooth(
     `later` with u' N u, the variance that they explain, and gathers N u gain in `total`.
     """
     d, n = len(h), len(gain)
-    information, half, along = np.zeros((d, d)), np.zeros((d, d)), np.zeros(d)
+    information, half, along = (
+        _zeros(_stack(), d, d),
+        _zeros(_stack(), d, d),
+        _zeros(_stack(), 1, d)[0],
+    )
     for k in range(n):
         i = np.uint64(n - 1 - k)
         explained = 0.0

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 from scipy.linalg import cho_solve, cholesky, solve_triangular
 
-from mixgp.arrays import LOG_2PI, Array, as_columns
+from mixgp.arrays import LOG_2PI, Array, as_columns, is_constant
 from mixgp.multioutput.pairs import Grid, Pairs
 from mixgp.solvers.base import Score, Solver
 from mixgp.solvers.dense import check_size
@@ -27,7 +27,9 @@ def on_table(
     noise, width = np.broadcast_to(noise, len(x)), len(outputs)
     if isinstance(x, Grid) and np.array_equal(x.outputs, outputs):
         by_input = noise.reshape(-1, width)
-        return build(x, by_input[0]) if (by_input == by_input[0]).all() else None
+        return (
+            build(x, by_input[0]) if is_constant(noise) or (by_input == by_input[0]).all() else None
+        )
     used, index = np.unique(x.index, return_inverse=True)
     points, merged = np.unique(x.points[used], axis=0, return_inverse=True)
     column = np.searchsorted(outputs, x.output)

@@ -7,7 +7,7 @@ import numpy as np
 from scipy.fft import irfft, next_fast_len, rfft
 from scipy.linalg import cho_solve, cholesky, solve_toeplitz, solve_triangular
 
-from mixgp.arrays import LOG_2PI, Array, as_columns, unit_vectors
+from mixgp.arrays import LOG_2PI, Array, as_columns, is_constant, unit_vectors
 from mixgp.covariance.kernel import Kernel
 from mixgp.solvers.base import Score, Solver
 
@@ -36,7 +36,7 @@ class Toeplitz(Solver):
     def __init__(self, kernel: Kernel, x: Array, noise: Array | float = 0.0) -> None:
         super().__init__(kernel, x, noise)
         grid = grid_of(x)
-        if grid is None or not kernel.stationary or np.ptp(self.noise) > 0:
+        if grid is None or not kernel.stationary or not is_constant(self.noise):
             raise ValueError(
                 "the Toeplitz solver needs a stationary scalar kernel, inputs that rise along a "
                 "regular grid, and the same noise everywhere"
@@ -55,8 +55,8 @@ class Toeplitz(Solver):
         """The first column of the inverse, and the log determinant."""
         from mixgp.solvers.durbin import durbin
 
-        forward, backward, errors = np.zeros((3, self.size))
-        durbin(self.column, forward, backward, errors)
+        forward, errors = np.zeros((2, self.size))
+        durbin(self.column, forward, errors)
         if not errors.min() > 0:
             raise np.linalg.LinAlgError("the covariance is not positive definite")
         return forward / errors[-1], float(np.log(errors).sum())
