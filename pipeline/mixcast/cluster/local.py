@@ -4,7 +4,6 @@ import logging
 import os
 import signal
 import sys
-import tempfile
 import types
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
@@ -18,8 +17,7 @@ from distributed import LocalCluster
 _OPTIONS = {
     # Whoever reaches a scheduler can run code, and its web server ignores `host`.
     "host": "127.0.0.1",
-    "dashboard_address": None,
-    "scheduler_kwargs": {"dashboard": False, "dashboard_address": "127.0.0.1:0"},
+    "dashboard_address": "127.0.0.1:0",
     # scipy's solvers hold the GIL, so threads would only wait for each other.
     "threads_per_worker": 1,
     "silence_logs": logging.CRITICAL,
@@ -37,10 +35,15 @@ _ALLOCATOR = {"MALLOC_TRIM_THRESHOLD_": str(2**27), "MALLOC_MMAP_THRESHOLD_": st
 
 @contextmanager
 def local_cluster(workers: int | None, options: dict[str, Any]) -> Iterator[LocalCluster]:
-    options = _OPTIONS | options | {"n_workers": workers or options.get("n_workers", CPU_COUNT)}
+    dashboard = {"scheduler_kwargs": {"dashboard": "dashboard_address" in options}}
+    options = (
+        _OPTIONS
+        | dashboard
+        | options
+        | {"n_workers": workers or options.get("n_workers", CPU_COUNT)}
+    )
     with ExitStack() as stack:
-        folder = stack.enter_context(tempfile.TemporaryDirectory(ignore_cleanup_errors=True))
-        stack.enter_context(dask.config.set(_CONFIG | {"temporary-directory": folder}))
+        stack.enter_context(dask.config.set(_CONFIG))
         stack.enter_context(_environment(_ALLOCATOR))
         stack.enter_context(_without_main())
         with _deaf_to_ctrl_c():
@@ -52,13 +55,14 @@ def local_cluster(workers: int | None, options: dict[str, Any]) -> Iterator[Loca
 @contextmanager
 def _environment(defaults: dict[str, str]) -> Iterator[None]:
     """Workers inherit this process's environment, to which Dask adds as well."""
-    before = set(os.environ)
-    os.environ.update(defaults | dict(os.environ))
+    before = dict(os.environ)
+    os.environ.update(defaults | before)
     try:
         yield
     finally:
-        for name in set(os.environ) - before:
+        for name in os.environ.keys() - before.keys():
             del os.environ[name]
+        os.environ.update(before)
 
 
 @contextmanager

@@ -79,11 +79,14 @@ class Session:
             "nodes": sorted({*before, *root.nodes()}),
         }
         stage.put_bytes(_JOURNAL, json.dumps(journal).encode())
+        # Written now, so that a full disk stops a run before its commit and not after.
+        changed = {name: node for name, node in root.nodes().items() if node != before.get(name)}
+        metadata = self._stage_metadata(changed)
         self._move(stage, [_JOURNAL])
         self._move(stage, keys)
         self._lock.commit(root.to_bytes(), aside=self._key_aside(stage, ROOT))
         self.root = root
-        self._finish(journal, current=before)
+        self._finish(journal, metadata)
 
     def _move(self, stage: Stage, keys: Collection[str]) -> None:
         self._lock.move({self._key_aside(stage, key): key for key in keys})
@@ -91,17 +94,16 @@ class Session:
     def _key_aside(self, stage: Stage, key: str) -> str:
         return f"{stage.place.url.removeprefix(self.place.url + '/')}/{quote(key, safe='')}"
 
-    def _finish(self, journal: dict[str, Any], current: dict[str, Any]) -> None:
-        """Make all else agree with the root, given the nodes whose own metadata is `current`."""
+    def _stage_metadata(self, nodes: dict[str, Any]) -> Stage:
+        stage = Stage(self._aside(), {})
+        for name, node in nodes.items():
+            stage.put_bytes(f"{name}/{ROOT}", json.dumps(node).encode())
+        return stage
+
+    def _finish(self, journal: dict[str, Any], metadata: Stage) -> None:
+        """Make all else agree with the root."""
         nodes = self.root.nodes() if self.root else {}
-        stale = {
-            f"{name}/{ROOT}": node for name, node in nodes.items() if node != current.get(name)
-        }
-        if stale:
-            stage = Stage(self._aside(), {})
-            for key, node in stale.items():
-                stage.put_bytes(key, json.dumps(node).encode())
-            self._move(stage, stale)
+        self._move(metadata, metadata.keys())
         self._lock.check()
         gone = [name for name in journal["nodes"] if name not in nodes and "/" not in name]
         self.place.remove(gone)
@@ -116,7 +118,7 @@ class Session:
             journal = json.loads(text)
             if self.root:
                 self._scrub(self.root, journal)
-            self._finish(journal, current={})
+            self._finish(journal, self._stage_metadata(self.root.nodes() if self.root else {}))
             self._drop_asides()
 
     def _drop_asides(self) -> None:
@@ -181,6 +183,13 @@ def locked(location: Location, kind: str) -> Iterator[Session]:
         try:
             session._recover()
             yield session
+        except OSError as error:
+            if not str(error.filename).startswith(f"{place.url}/"):
+                raise
+            raise MixcastError(
+                f"{place.url}: writing failed ({error.strerror}). What is published is intact. "
+                "Check that the disk has room and that every worker can write to it, and run again."
+            ) from None
         finally:
             try:
                 session._recover()

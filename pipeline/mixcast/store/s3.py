@@ -19,7 +19,7 @@ from mixcast.store.places import Lock, Place
 
 TIMEOUT_SECONDS = 60.0
 RETRY_SECONDS = 150.0
-_PARALLEL_REQUESTS = 16
+_PARALLEL_REQUESTS = 32
 _MARKER = "created"
 _REFUSALS = (exceptions.PermissionDeniedError, exceptions.UnauthenticatedError)
 _CONFLICTS = (exceptions.AlreadyExistsError, exceptions.PreconditionError)

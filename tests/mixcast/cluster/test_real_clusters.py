@@ -138,9 +138,7 @@ def test_a_worker_killed_in_each_stage_changes_no_number(job, tmp_path):
 )
 def test_a_signal_leaves_no_worker_behind(job, survivors, tmp_path, send, number, status):
     out = tmp_path / "out.zarr"
-    command = job.start(
-        out, "--cluster", "local", "--workers", "1", env=os.environ | {"TMPDIR": str(tmp_path)}
-    )
+    command = job.start(out, "--cluster", "local", "--workers", "1")
     wait_for_line(command, "running on")
     send(command.pid, number)
     _, log = command.communicate(timeout=60)

@@ -132,7 +132,7 @@ def test_source_model_and_forecast_on_s3_and_no_key_anywhere(job, mixcast, store
 def test_a_write_that_finds_no_room(job, mixcast, stores, tmp_path, largest_file):
     out = shutil.copytree(job.first, tmp_path / "out.zarr")
     assert job.forecast(out, SECOND, largest_file=largest_file) == 1
-    assert "File too large" in mixcast.output
+    assert "out.zarr: writing failed (File too large)" in mixcast.output
     xr.testing.assert_identical(stores.seen(out), job.before)
     assert job.forecast(out, SECOND) == 0
     xr.testing.assert_identical(stores.seen(out), job.after)
