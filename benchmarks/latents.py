@@ -66,10 +66,9 @@ def seasonal() -> tuple:
     return gradient_case(GP(SEASONAL), np.arange(8760.0))
 
 
-def fit_case(separable: bool) -> tuple:
+def fit_case(separable: bool, x: np.ndarray) -> tuple:
     """Ten outputs with a noise each, from a random start. The result is the final log density."""
     rng, p, m = np.random.default_rng(0), 10, 3
-    x = rng.uniform(0, 10, (400, 2) if separable else (120, 1))
     truth, start = rng.standard_normal((2, p, m))
 
     def process(matrix: np.ndarray, lengths: list[float], noise: np.ndarray) -> GP:
@@ -82,14 +81,20 @@ def fit_case(separable: bool) -> tuple:
     return lambda: prior.fit(x, y).log_density(x, y), {"x": x, "y": y, "start": start}
 
 
+PLACES = np.random.default_rng(1).uniform(0, 10, (400, 2))
 CASES = {
-    "oilmm": (oilmm, "jax", ["gpjax", "tinygp"]),
+    "oilmm": (oilmm, "jax", ["gpjax", "tinygp", "tinygp_vmap"]),
     "matern52": (partial(long_latent, Matern52), "jax", ["tinygp"]),
     "matern32": (partial(long_latent, Matern32), "jax", ["tinygp", "celerite2"]),
     "matern12": (partial(long_latent, Matern12), "jax", ["tinygp", "celerite2"]),
     "seasonal": (seasonal, "jax", ["tinygp"]),
-    "ilmm-fit": (partial(fit_case, False), "torch", ["gpytorch"]),
-    "separable-fit": (partial(fit_case, True), "torch", ["gpytorch"]),
+    "ilmm-fit": (partial(fit_case, False, PLACES[:120, :1]), "torch", ["gpytorch"]),
+    "separable-time": (
+        partial(fit_case, True, np.arange(400.0)[:, None] / 8),
+        "torch",
+        ["gpytorch"],
+    ),
+    "separable-plane": (partial(fit_case, True, PLACES), "torch", ["gpytorch"]),
 }
 
 
@@ -112,7 +117,7 @@ def main() -> None:
     arguments = parser.parse_args()
     if hasattr(os, "sched_setaffinity"):  # the peers inherit it, and JAX obeys nothing else
         os.sched_setaffinity(0, {max(os.sched_getaffinity(0))})
-    print(f"{'case':14} {'library':10} {'ms':>10} {'/ mixgp':>8} {'log density':>16}")
+    print(f"{'case':16} {'library':12} {'ms':>10} {'/ mixgp':>8} {'log density':>16}")
     for case in arguments.cases:
         build, environment, peers = CASES[case]
         with threadpool_limits(1):
@@ -123,7 +128,7 @@ def main() -> None:
         for library, (seconds, value) in results.items():
             ratio = seconds / results["mixgp"][0]
             print(
-                f"{case:14} {library:10} {1e3 * seconds:10.1f} {ratio:8.1f} {value:16.4f}",
+                f"{case:16} {library:12} {1e3 * seconds:10.1f} {ratio:8.1f} {value:16.4f}",
                 flush=True,
             )
 

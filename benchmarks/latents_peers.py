@@ -53,7 +53,7 @@ def gpjax(case: str, x: Any, y: Any, basis: Any) -> Work:
     return compiled(log_density, parameters, x, y)
 
 
-def tinygp(case: str, x: Any, y: Any, basis: Any = None) -> Work:
+def tinygp(case: str, x: Any, y: Any, basis: Any = None, batch: bool = False) -> Work:
     import jax
     import jax.numpy as jnp
     from tinygp import GaussianProcess
@@ -66,7 +66,11 @@ def tinygp(case: str, x: Any, y: Any, basis: Any = None) -> Work:
     def oilmm(theta: Any, x: Any, y: Any) -> Any:
         matrix, latents, noise = theta
         series = y @ (orthonormal := jnp.linalg.qr(matrix)[0])
-        each = jax.vmap(lambda own, y: one(quasisep.Matern52, own.at[2].add(noise), x, y))
+
+        def latent(own: Any, y: Any) -> Any:
+            return one(quasisep.Matern52, own.at[2].add(noise), x, y)
+
+        each = jax.vmap(latent) if batch else lambda *all: jax.lax.map(lambda a: latent(*a), all)
         rest = ((y - series @ orthonormal.T) ** 2).sum() / noise
         rest += (y.size - series.size) * jnp.log(2 * jnp.pi * noise)
         return each(latents, series.T).sum() - rest / 2
@@ -86,6 +90,11 @@ def tinygp(case: str, x: Any, y: Any, basis: Any = None) -> Work:
         return compiled(seasonal, np.array([[0.2, 35.0], [0.01, 3.5], *[[0.03, 500.0]] * 7]), x, y)
     kind = {"matern52": quasisep.Matern52, "matern32": quasisep.Matern32, "matern12": quasisep.Exp}
     return compiled(lambda *rest: one(kind[case], *rest), np.array([1.0, 20.0, 0.1]), x, y)
+
+
+def tinygp_vmap(case: str, **arrays: Any) -> Work:
+    """The latents stepped together, which needs them all to have the same kind of kernel."""
+    return tinygp(case, batch=True, **arrays)
 
 
 def celerite2(case: str, x: Any, y: Any) -> Work:

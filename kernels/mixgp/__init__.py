@@ -18,6 +18,7 @@ from mixgp.decoupled.results import LatentPosterior, Mixed, Summary
 from mixgp.decoupled.steps import Decoupling
 from mixgp.inference.bayesian import BayesianMixing, MixingPosterior
 from mixgp.inference.diagnostics import effective_sample_size, r_hat
+from mixgp.inference.forecasting import fit_forecasts
 from mixgp.inference.generalised import GeneralisedGP
 from mixgp.inference.likelihoods import (
     Bernoulli,
@@ -113,6 +114,7 @@ __all__ = [
     "draw",
     "effective_sample_size",
     "factorise",
+    "fit_forecasts",
     "fit_kernel",
     "fixed",
     "free",

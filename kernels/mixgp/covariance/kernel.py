@@ -65,11 +65,15 @@ class Kernel(Parametrised):
 
     def _by_lag(self, a: Array, b: Array) -> Evaluation | None:
         """A large matrix between whole numbers has few distinct lags: evaluate each once."""
-        size = np.broadcast(a, b).size
-        if size < 10 * (a.size + b.size) or not size or a.shape[-1] != 1 or not self.stationary:
+        if (
+            min(a.size, b.size) < 20
+            or a.shape == b.shape
+            or a.shape[-1] != 1
+            or not self.stationary
+        ):
             return None
         longest = max(a.max() - b.min(), b.max() - a.min())
-        if longest > size / 4 or (a % 1).any() or (b % 1).any():
+        if longest > np.broadcast(a, b).size / 4 or (a % 1).any() or (b % 1).any():
             return None
         table, pullback = self.formula(np.arange(longest + 1)[:, None], np.zeros((1, 1)))
         value, scatter = gather(table, np.abs(a - b)[..., 0].astype(np.intp))
@@ -85,8 +89,8 @@ class Kernel(Parametrised):
             if self.outputs is not None:
                 raise ValueError("a kernel on pairs takes Pairs or a Grid, not bare inputs")
             return as_points(x)
-        if self.outputs is not None and len(x) and x.output.max() >= self.outputs:
-            raise ValueError(f"no output {x.output.max()}: the kernel has {self.outputs}")
+        if self.outputs is not None and len(x) and x.outputs.max() >= self.outputs:
+            raise ValueError(f"no output {x.outputs.max()}: the kernel has {self.outputs}")
         return x
 
     def __call__(self, a: Any, b: Any = None) -> Array:
@@ -176,9 +180,10 @@ class Combination(Kernel):
     def stationary(self) -> bool:
         return all(part.stationary for part in self.parts)
 
-    def _evaluate_parts(self, a: Any, b: Any) -> tuple[list[Array], list[Pullback]]:
+    def _evaluate_parts(self, a: Any, b: Any) -> tuple[Any, ...]:
+        """Their values, and their pullbacks."""
         both = [p.evaluate(a, b) if isinstance(a, Pairs) else p.formula(a, b) for p in self.parts]
-        return [value for value, _ in both], [pullback for _, pullback in both]
+        return tuple(zip(*both, strict=True))
 
 
 class Sum(Combination):

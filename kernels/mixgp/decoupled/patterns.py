@@ -10,10 +10,12 @@ from functools import partial
 from typing import NamedTuple
 
 import numpy as np
+from scipy.linalg import cholesky
 
-from mixgp.arrays import Array, as_columns, unit_vectors
+from mixgp.arrays import Array, unit_vectors
 from mixgp.decoupled.scalars import PRIVATE, Scalars
 from mixgp.solvers.base import Solver
+from mixgp.solvers.dense import inverse_from
 
 MEMORY = 60_000_000
 """The numbers that the joint solve may hold: 480 MB."""
@@ -99,6 +101,13 @@ class Batch(NamedTuple):
         return self.times[:, :, None], self.outputs[:, None, :]
 
 
+def inverses(matrices: Array) -> Array:
+    """Of a stack of positive-definite matrices. Large ones repay a Cholesky factorisation each."""
+    if matrices.shape[1] < 50:
+        return np.linalg.inv(matrices)
+    return np.stack([inverse_from(cholesky(m, check_finite=False).T) for m in matrices])
+
+
 def batches(scalars: Scalars, patterns: Array) -> Iterator[Batch]:
     """Factorise every distinct pattern once, in batches of bounded size."""
 
@@ -120,7 +129,7 @@ def batches(scalars: Scalars, patterns: Array) -> Iterator[Batch]:
         height = max(1, min(512, 1_000_000 // g**2))
         for some in np.split(alike, range(height, len(alike), height)):
             times = np.flatnonzero(unpack(distinct[some])).reshape(len(some), g) % n
-            factors = np.linalg.inv(precision[place[times][:, :, None], place[times][:, None, :]])
+            factors = inverses(precision[place[times][:, :, None], place[times][:, None, :]])
             yield Batch(
                 times, order[starts[some, None] + np.arange(k)], partial(np.matmul, factors)
             )
@@ -129,7 +138,7 @@ def batches(scalars: Scalars, patterns: Array) -> Iterator[Batch]:
     covariance = solver.multiply(unit_vectors(n, ever_seen))[ever_seen]
     for i in np.flatnonzero(wide):
         missing = unpack(distinct[i])
-        inverse = np.linalg.inv(covariance[np.ix_(~missing[ever_seen], ~missing[ever_seen])])
+        inverse = inverses(covariance[np.ix_(~missing[ever_seen], ~missing[ever_seen])][None])[0]
         outputs = order[None, starts[i] : starts[i] + sizes[i]]
         yield Batch(
             np.flatnonzero(missing)[None], outputs, partial(_wide, solver, missing, inverse)
@@ -142,4 +151,4 @@ def _wide(solver: Solver, missing: Array, inverse: Array, values: Array) -> Arra
     spread[missing] = values[0]
     if inverse.size:
         spread[~missing] = -inverse @ solver.multiply(spread)[~missing]
-    return as_columns(solver.multiply(spread))[None, missing]
+    return solver.multiply(spread)[None, missing]

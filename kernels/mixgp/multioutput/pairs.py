@@ -1,6 +1,8 @@
 """The inputs of a multi-output process: pairs of an input and an output's number."""
 
 from collections.abc import Callable
+from functools import cached_property
+from math import prod
 from typing import Any
 
 import numpy as np
@@ -47,6 +49,11 @@ class Pairs:
         """The shape in which values at these pairs are given and returned."""
         return self.index.shape
 
+    @cached_property
+    def outputs(self) -> Array:
+        """The outputs that appear."""
+        return np.flatnonzero(np.bincount(self.output.ravel()))
+
     def moved(self, points: Array) -> "Pairs":
         """The same pairs with other inputs in place of `points`: delayed ones, say."""
         return Pairs.of(points, self.index, self.output)
@@ -67,8 +74,17 @@ class Grid(Pairs):
     def __init__(self, x: ArrayLike, outputs: int | ArrayLike) -> None:
         self.points = as_points(x)
         self.outputs = _as_outputs(np.arange(outputs) if np.ndim(outputs) == 0 else outputs)
-        self.index = np.repeat(np.arange(len(self.points)), len(self.outputs))
-        self.output = np.tile(self.outputs, len(self.points))
+
+    @cached_property
+    def index(self) -> Array:  # type: ignore[override]
+        return np.repeat(np.arange(len(self.points)), len(self.outputs))
+
+    @cached_property
+    def output(self) -> Array:  # type: ignore[override]
+        return np.tile(self.outputs, len(self.points))
+
+    def __len__(self) -> int:
+        return len(self.points) * len(self.outputs)
 
     @property
     def shape(self) -> tuple[int, ...]:
@@ -89,7 +105,7 @@ def gather(table: Array, *indices: Array) -> tuple[Array, Callable[[Array], Arra
     """`table[indices]`, and the function that sums weights on the result back into the table."""
 
     def scatter(weights: Array) -> Array:
-        flat: Any = sum(i * int(np.prod(table.shape[k + 1 :])) for k, i in enumerate(indices))
+        flat: Any = sum(i * prod(table.shape[k + 1 :]) for k, i in enumerate(indices))
         flat = np.reshape(flat, (1,) * (weights.ndim - np.ndim(flat)) + np.shape(flat))
         repeated = tuple(axis for axis, size in enumerate(flat.shape) if size == 1)
         flat, weights = np.broadcast_arrays(flat, weights.sum(repeated, keepdims=True))

@@ -82,5 +82,5 @@ class Separable(Kernel):
     def solver(self, x: Pairs, noise: Array | float) -> Solver | None:
         if not np.all(noise):
             return None
-        present = np.flatnonzero(np.bincount(x.output))
+        present = np.unique(x.outputs)
         return on_table(x, noise, present, lambda *table: Diagonalised(self, *table), len(x) // 2)

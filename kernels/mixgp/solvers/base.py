@@ -23,10 +23,12 @@ def noise_floor(kernel: Kernel, x: Any, *, extra: bool = False) -> Evaluation:
         points = np.zeros((1, points.shape[1]))
     here = points[0 if kernel.stationary else np.abs(points).sum(1).argmax()]
     probes: Any = np.array([[here], [here if extra else np.nextafter(here, np.inf)]])
+    first = probes[:1]
     if isinstance(x, Pairs):
-        outputs = np.arange(kernel.outputs or x.output.max(initial=0) + 1)
+        outputs = np.arange(kernel.outputs or x.outputs.max(initial=0) + 1)
+        first = Pairs.of(first[0], 0 * outputs[None], outputs[None])
         probes = Pairs.of(probes[:, 0], *np.meshgrid([0, 1], outputs, indexing="ij"))
-    (variance, smooth), pullback = kernel.evaluate(probes[:1], probes)
+    (variance, smooth), pullback = kernel.evaluate(first, probes)
     shortfall = NOISE_FLOOR * variance - (variance - smooth)
     return shortfall.clip(0), lambda w: pullback(
         np.outer([NOISE_FLOOR - 1, 1], w * (shortfall > 0))

@@ -7,7 +7,7 @@ from scipy.linalg import cho_solve, cholesky
 from scipy.linalg.lapack import dpotri
 
 from mixgp.arrays import LOG_2PI, Array, as_columns
-from mixgp.covariance.kernel import Kernel
+from mixgp.covariance.kernel import Evaluation, Kernel, Pullback
 from mixgp.solvers.base import Score, Solver
 
 LARGEST = 20_000
@@ -26,26 +26,52 @@ def inverse_from(factor: Array) -> Array:
     """The inverse of a matrix, from its lower Cholesky factor."""
     if not factor.size:
         return factor
-    lower = dpotri(factor, lower=True)[0]
+    lower = dpotri(factor.T, lower=False)[0].T
     inverse = lower + lower.T
     np.fill_diagonal(inverse, lower.diagonal())
     return inverse
 
 
+class Gram:
+    """A kernel's matrix at some inputs. Only its lower triangle is evaluated, and that in bands of
+    rows, so that the kernel's workings stay in cache. For a large matrix they are not kept.
+    """
+
+    def __init__(self, kernel: Kernel, x: Any) -> None:
+        check_size(len(x))
+        self.kernel, self.x = kernel, x
+        height = max(64, 20_000 // max(len(x), 1))
+        self.bands = [slice(top, top + height) for top in range(0, max(len(x), 1), height)]
+        self.pullbacks: dict[int, Pullback] = {}
+
+    def _evaluate(self, rows: slice) -> Evaluation:
+        return self.kernel.evaluate(self.x[rows, None], self.x[None, : rows.stop])
+
+    def lower(self) -> Array:
+        matrix = np.zeros((len(self.x), len(self.x)))
+        for rows in self.bands:
+            matrix[rows, : rows.stop], pullback = self._evaluate(rows)
+            if len(self.x) <= 500:
+                self.pullbacks[rows.start] = pullback
+        return matrix
+
+    def pullback(self, weights: Array) -> list[Array]:
+        """The gradient of sum(weights * matrix), for symmetric weights."""
+        gradients = []
+        for rows in self.bands:
+            band = weights[rows, : rows.stop].copy()
+            band[:, : rows.start] *= 2  # these stand for their mirror images too
+            gradients.append((self.pullbacks.get(rows.start) or self._evaluate(rows)[1])(band))
+        return [sum(parts) for parts in zip(*gradients, strict=True)]
+
+
 class Dense(Solver):
     def __init__(self, kernel: Kernel, x: Any, noise: Array | float = 0.0) -> None:
         super().__init__(kernel, x, noise)
-        check_size(len(x))
-        matrix = np.empty((len(x), len(x)))
-        for rows in self._bands():
-            matrix[rows, : rows.stop] = kernel.evaluate(x[rows, None], x[None, : rows.stop])[0]
+        self.gram = Gram(kernel, x)
+        matrix = self.gram.lower()
         matrix[np.diag_indices(len(x))] += self.noise
         self.factor = cholesky(matrix.T, overwrite_a=True, check_finite=False).T
-
-    def _bands(self) -> list[slice]:
-        """Bands of rows that cover the lower triangle, so a kernel's workings stay in cache."""
-        height = max(64, 100_000 // max(len(self.x), 1))
-        return [slice(top, top + height) for top in range(0, max(len(self.x), 1), height)]
 
     def solve(self, y: Array) -> Array:
         return cho_solve((self.factor.T, False), y, check_finite=False)
@@ -62,13 +88,8 @@ class Dense(Solver):
 
     def score(self, y: Array) -> Score:
         solved = as_columns(self.solve(y))
-        inverse = inverse_from(self.factor) * solved.shape[1]
-        gradients = []
-        for rows in self._bands():
-            weights = solved[rows] @ solved[: rows.stop].T - inverse[rows, : rows.stop]
-            weights[:, rows] *= 0.5  # entries left of this block stand for their mirror images too
-            _, pullback = self.kernel.evaluate(self.x[rows, None], self.x[None, : rows.stop])
-            gradients.append(pullback(weights))
-        kernel = [np.sum(parts, axis=0) for parts in zip(*gradients, strict=True)]
-        noise = 0.5 * ((solved**2).sum(1) - inverse.diagonal())
+        weights = inverse_from(self.factor)
+        weights *= -0.5 * solved.shape[1]
+        weights += 0.5 * solved @ solved.T
+        kernel, noise = self.gram.pullback(weights), weights.diagonal().copy()
         return Score(self.log_density(y), kernel, noise, -solved.reshape(y.shape))

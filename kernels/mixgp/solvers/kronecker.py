@@ -11,7 +11,7 @@ from mixgp.covariance.parameters import fixed
 from mixgp.multioutput.pairs import Grid
 from mixgp.solvers import factorise, scalar_solver
 from mixgp.solvers.base import Score, Solver
-from mixgp.solvers.dense import Dense, check_size
+from mixgp.solvers.dense import Dense, Gram
 from mixgp.solvers.rotated import Rotated
 
 
@@ -50,9 +50,10 @@ class Diagonalised(Rotated):
         if not self.spectral:
             self.latents = [factorise(own, points, 1.0) for own in kernels]
             return
-        check_size(len(points))
-        gram, self.to_gram = self.shared.evaluate(points[:, None], points[None])
-        values, self.vectors = eigh(gram, driver="evd", check_finite=False)
+        self.gram = Gram(self.shared, points)
+        values, self.vectors = eigh(
+            self.gram.lower().T, lower=False, overwrite_a=True, driver="evd"
+        )
         self.values = values.clip(0)
         self.latents = [
             Spectral(own, points, size * self.values, self.vectors)
@@ -99,6 +100,8 @@ class Diagonalised(Rotated):
         slopes = 0.5 * ((turned**2).sum(2) - count / variances)
         fit = as_columns(solved * np.sqrt(self.sizes)[:, None])
         volume = self.vectors * np.sqrt(count / variances @ self.sizes)
-        in_shared = self.to_gram(0.5 * (fit @ fit.T - volume @ volume.T))
+        weights = fit @ fit.T
+        weights -= volume @ volume.T
+        in_shared = [0.5 * gradient for gradient in self.gram.pullback(weights)]
         value = np.vdot(series, solved) + count * np.log(variances).sum() + series.size * LOG_2PI
         return -0.5 * value, solved, product, self.values @ slopes, slopes.sum(0), in_shared

@@ -45,12 +45,12 @@ def _transitions(rates: list[complex], orders: list[int], times: Array) -> Array
     table[0] = 0.0
     for rate, order, count in zip(rates, orders, counts, strict=True):
         rows = table[row : (row := row + order * count)].reshape(order, count, -1)
-        np.exp(-rate.real * lags, out=rows[0, 0])
+        np.exp(np.multiply(lags, -rate.real, out=rows[0, 0]), out=rows[0, 0])
         if rate.imag:
             cosine, sine = np.cos(rate.imag * lags), np.sin(rate.imag * lags)
             rows[0] = rows[0, 0] * np.stack([cosine, sine, -sine])
         for k in range(1, order):
-            np.multiply(rows[k - 1], lags / k, out=rows[k])
+            np.multiply(rows[k - 1], lags / k if k > 1 else lags, out=rows[k])
     return table
 
 
@@ -82,23 +82,21 @@ class Chain:
         if not 0 <= self.gain.min() <= self.gain.max() < np.inf:
             raise np.linalg.LinAlgError("the covariance is not positive definite")
 
-    def sweep(self, source: Array, feedback: Array, *, forward: bool) -> tuple[Array, Array]:
-        heard, total = np.empty(source.shape), np.zeros(len(self.h))
-        model, source = self._forward if forward else self._backward, np.ascontiguousarray(source)
-        self.sweeps.sweep(*model, self.u, source, feedback, heard, total, forward)
-        return heard, total
+    def sweep(self, rows: Array, *, forward: bool, invert: bool = False) -> Array:
+        """Change the rows in place."""
+        model, total = self._forward if forward else self._backward, np.zeros(len(self.h))
+        self.sweeps.sweep(*model, self.u, self.gain, rows, total, forward, invert)
+        return total
 
-    def residuals(self, rows: Array) -> tuple[Array, Array]:
-        """K^-1 y over the gain, which where nothing is observed is minus the posterior mean."""
-        innovations = rows - self.sweep(rows * self.gain, self.gain, forward=True)[0]
-        later, total = self.sweep(innovations * self.gain, self.gain, forward=False)
-        innovations -= later
-        return innovations, total
+    def whiten(self, rows: Array) -> Array:
+        """Turn y, in place, into K^-1 y / gain: at a time unobserved, minus the posterior mean."""
+        self.sweep(rows, forward=True, invert=True)
+        return self.sweep(rows, forward=False, invert=True)
 
-    def colour(self, innovations: Array) -> Array:
-        """The values that have these innovations."""
-        quiet = np.zeros(len(self.gain))
-        return innovations + self.sweep(innovations * self.gain, quiet, forward=True)[0]
+    def draw(self, count: int, rng: np.random.Generator) -> Array:
+        rows = rng.standard_normal((count, len(self.gain))) / np.sqrt(self.gain)
+        self.sweep(rows, forward=True)
+        return rows
 
     def smooth(self) -> tuple[Array, Array]:
         later, total = np.empty(len(self.gain)), np.zeros(len(self.h))
@@ -140,22 +138,23 @@ class StateSpace(Solver):
         return self._chain(derivatives=False)
 
     def _rows(self, y: Array) -> Array:
-        return as_columns(y)[self.order].T
+        return np.array(as_columns(y)[self.order].T, float, order="C")
 
     def _columns(self, rows: Array, shape: tuple[int, ...]) -> Array:
         return rows.T[self.undo].reshape(shape)
 
     def solve(self, y: Array) -> Array:
-        return self._columns(self._plain.residuals(self._rows(y))[0] * self._plain.gain, y.shape)
+        self._plain.whiten(rows := self._rows(y))
+        return self._columns(rows * self._plain.gain, y.shape)
 
     def multiply(self, y: Array) -> Array:
-        chain, rows = self._plain, self._rows(y)
-        later = chain.sweep(rows, np.zeros(len(y)), forward=False)[0]
-        return self._columns(chain.colour(rows / chain.gain + later), y.shape)
+        rows = self._rows(y) / self._plain.gain
+        for forward in False, True:
+            self._plain.sweep(rows, forward=forward)
+        return self._columns(rows, y.shape)
 
     def draw(self, count: int, rng: np.random.Generator) -> Array:
-        innovations = rng.standard_normal((count, len(self.x))) / np.sqrt(self._plain.gain)
-        return self._columns(self._plain.colour(innovations), (len(self.x), count))
+        return self._columns(self._plain.draw(count, rng), (len(self.x), count))
 
     def log_density(self, y: Array) -> float:
         return self._density(self._plain, y, self.solve(y))
@@ -167,15 +166,20 @@ class StateSpace(Solver):
     def score(self, y: Array) -> Score:
         """The covariance is linear in g, and the gradient in g falls out of the backward sweeps."""
         chain, rows = self._chain(derivatives=True), self._rows(y)
-        solved, from_values = chain.residuals(rows)
-        solved *= chain.gain
-        later, from_determinant = chain.smooth()
-        noise = 0.5 * ((solved**2).sum(0) - len(rows) * chain.gain * (1 + chain.gain * later))
+        from_values = chain.whiten(rows)
+        noise, from_determinant = chain.smooth()
+        # In place, since at this speed fresh memory costs as much as the recursions do.
+        noise *= chain.gain
+        noise += 1
+        noise *= chain.gain
+        noise *= -0.5 * len(rows)
+        rows *= chain.gain
+        noise += np.einsum("bn,bn,->n", rows, rows, 0.5)
         in_white = noise.sum()
         slopes = chain.g[1:] @ (from_values + len(rows) * from_determinant + chain.h * in_white)
         if self.white is not None:
             slopes += in_white * self.white[1:, 0].real
-        solved = self._columns(solved, y.shape)
+        solved = self._columns(rows, y.shape)
         return Score(self._density(chain, y, solved), list(slopes), noise[self.undo], -solved)
 
     def _with(self, targets: Array, noise: float) -> tuple[Chain, Array, Array]:
@@ -190,7 +194,8 @@ class StateSpace(Solver):
         chain, inputs, others = self._with(targets, np.inf)
         rows = np.zeros((as_columns(y).shape[1], len(chain.gain)))
         rows[:, inputs] = as_columns(y).T
-        return -chain.residuals(rows)[0][:, others].T.reshape(len(targets), *y.shape[1:])
+        chain.whiten(rows)
+        return -rows[:, others].T.reshape(len(targets), *y.shape[1:])
 
     def variance(self, targets: Array) -> Array:
         chain, _, others = self._with(targets, np.inf)
@@ -199,5 +204,5 @@ class StateSpace(Solver):
     def sample(self, y: Array, targets: Array, count: int, rng: np.random.Generator) -> Array:
         """Matheron's rule: a prior draw, moved by the mean of its misfit to the values."""
         chain, inputs, others = self._with(targets, 1e-9 * self.kernel.diagonal(self.x[:1])[0])
-        prior = chain.colour(rng.standard_normal((count, len(chain.gain))) / np.sqrt(chain.gain)).T
+        prior = chain.draw(count, rng).T
         return prior[others] + self.mean(y[:, None] - prior[inputs], targets)

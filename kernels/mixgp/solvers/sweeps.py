@@ -93,28 +93,29 @@ def sweep(
     blocks: Array,
     h: Any,
     u: Array,
-    source: Array,
-    feedback: Array,
-    heard: Array,
+    gain: Array,
+    rows: Array,
     total: Array,
     forward: bool,
+    invert: bool,
 ) -> None:
-    """Carry a state along each row of `source`. Each input hears the state, then adds to it
-    `source - feedback * heard`: forward, it hears through h and adds along u; backward, the
-    reverse. `total` gathers the state times what was added.
+    """With K = L D L', apply L (forward) or D L' D^-1 (backward), or the inverse, to each row.
+
+    Each input hears a state and then adds to it: forward, it hears through h and adds along u;
+    backward, the reverse. `total` gathers the state times what was added.
     """
-    d, n = len(h), len(feedback)
+    d, n = len(h), len(gain)
     state, last = _zeros(_stack(), 1, d)[0], _zeros(_stack(), 1, d)[0]
-    for row in range(len(source)):
+    for row in range(len(rows)):
         for a in range(d):
             state[a] = 0.0
         for k in range(n):
             i = np.uint64(k if forward else n - 1 - k)
-            sound = 0.0
+            given, heard = rows[row, i], 0.0
             for a in range(d):
-                sound += state[a] * (h[a] if forward else u[i, a])
-            heard[row, i] = sound
-            added = source[row, i] - feedback[i] * sound
+                heard += state[a] * (h[a] if forward else u[i, a])
+            rows[row, i] = given - heard if invert else given + heard
+            added = gain[i] * (given - heard if invert else given)
             for a in range(d):
                 total[a] += added * state[a]
                 last[a] = state[a] + added * (u[i, a] if forward else h[a])
