@@ -110,7 +110,8 @@ class Feed:
             own = arrived if self.covariates.own_names else None
         calendar = fields.day_fraction, fields.weekday, fields.year_fraction
         holiday = _holidays(self.holidays, fields.date, length)
-        known = Known(first_step, span, self.clock.periods, *calendar, holiday, shared)
+        steps = first_step + np.arange(length)
+        known = Known(steps, span, self.clock.periods, *calendar, holiday, shared)
         return Window(self.source, self.cutoff(init_time), known, own)
 
     def vintages(self, origins: NDArray, span: int, outputs: NDArray) -> Delayed | None:

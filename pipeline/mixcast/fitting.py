@@ -22,11 +22,19 @@ from mixcast.model import About, HeldStates, Model
 from mixcast.settings import Modelling, Preparing
 from mixcast.sources import Stamp
 from mixcast.stages import spans
-from mixcast.stages.calibrate import Calibration, Past, learn_calibration, past_origins
+from mixcast.stages.calibrate import Calibration
+from mixcast.stages.choose import choose_recipe
 from mixcast.stages.families import FAMILIES
-from mixcast.stages.infer import Process, fit_kernel, private_series, starting_kernel
+from mixcast.stages.infer import (
+    Process,
+    fit_kernel,
+    fit_to_forecasts,
+    private_series,
+    starting_kernel,
+)
 from mixcast.stages.inputs import Known, Observed, State, Vintages
-from mixcast.stages.prepare import Design, Prepared, choose_recipe, prepare
+from mixcast.stages.past import Past, learn_calibration, past_origins
+from mixcast.stages.prepare import Design, Prepared, prepare
 from mixcast.stages.project import (
     Basis,
     Movements,
@@ -146,7 +154,9 @@ def fit(
     basis, facts = runner.persist(basis, facts, stage="project")
     ((rotation, negative, digests, written),) = runner.compute(facts, stage="")
 
-    kernels = _fit_process(basis, panel, rotation.shape[1], window, context, settings, previous)
+    span = window.known.span if calibrated and not settings.plain else None
+    count = rotation.shape[1]
+    kernels = _fit_process(basis, panel, count, window, context, span, settings, previous)
     (process,) = runner.compute(kernels, stage="infer")
 
     origins = past_origins(window.known, settings.seed) if calibrated else np.arange(0)
@@ -201,7 +211,7 @@ def _given_mixing(window: Window, settings: Modelling) -> Any:
 def _explore(
     observed: Observed, known: Known, given: NDArray | None, context: int, settings: Modelling
 ) -> tuple[Design, Movements, Panel, Any]:
-    recipe = choose_recipe(observed, known, settings)
+    recipe = choose_recipe(observed, known, context, settings)
     design = recipe.design(known)
     prepared = prepare(observed, design)
     recent = spans.kernel_steps(context)
@@ -255,9 +265,11 @@ def _fit_process(
     count: int,
     window: Window,
     context: int,
+    span: int | None,
     settings: Modelling,
     previous: Model | None,
 ) -> Delayed:
+    """Kernels are fitted to their forecasts over the `span` or, with none, by likelihood."""
     recent, seed = spans.kernel_steps(context), settings.seed
     start = starting_kernel(window.known.periods)
     if settings.kernel is not None:
@@ -269,6 +281,8 @@ def _fit_process(
         return delayed(family.fit_jointly)(constant(start), latents, private, context, seed)
 
     def task(series: Delayed, cold: mixgp.Kernel, warm: mixgp.Kernel | None) -> Delayed:
+        if span:
+            return delayed(fit_to_forecasts)(constant(cold), series, context, span, seed)
         return delayed(fit_kernel)(constant(warm or cold), series, context, seed, warm=bool(warm))
 
     same = previous is not None and previous.about.settings == model_settings(settings)
@@ -307,9 +321,9 @@ def _learn_calibration(
 ) -> Calibration:
     rows = panel.rows @ basis.rotation
     past = Past(
-        panel.observed,
         design,
         panel.prepared,
+        panel.observed.covariates,
         panel.completed,
         rows,
         basis.series,

@@ -213,7 +213,7 @@ def _share(
         return None
     series = posterior.series
     tied = paths.dependence(process, series, design.known.span, count, seed) if count else None
-    return _Inferred(decoupling, posterior, calibration.outlook(process, series, design), tied)
+    return _Inferred(decoupling, posterior, calibration.outlook(series, design), tied)
 
 
 def _mix_and_calibrate(

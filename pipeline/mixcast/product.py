@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 from mixcast.errors import InputError
 from mixcast.settings import Modelling, Publishing
 from mixcast.sources import Outputs
-from mixcast.stages.calibrate import Marginals
+from mixcast.stages.marginals import Marginals
 from mixcast.stages.mix import Mixed
 from mixcast.stages.paths import Dependence, normal_scores
 from mixcast.tasks import Additive

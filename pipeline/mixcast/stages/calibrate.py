@@ -1,79 +1,115 @@
-"""Stage 5: the process's forecast -> a distribution for each lead and output, in data units."""
+"""Stage 5: the process's forecast -> a distribution for each lead and output, in data units.
+
+The process gives the centre, and its recent errors the size. Networks that all outputs share,
+learned from its past errors, give the deciles about that centre. Tails are pooled.
+"""
 
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
-from scipy.special import ndtri
 
-from mixcast.settings import Modelling
-from mixcast.stages.infer import Process
-from mixcast.stages.inputs import Known, Observed, Vintages
+from mixcast.stages.features import describe
+from mixcast.stages.inputs import Known
+from mixcast.stages.lags import apply_lags, lag_features
+from mixcast.stages.marginals import SCORES, Marginals
 from mixcast.stages.mix import Mixed
-from mixcast.stages.prepare import Design, Prepared
+from mixcast.stages.network import MEDIAN, Network
+from mixcast.stages.prepare import Design
+from mixcast.stages.tracks import Tracker
 
-
-@dataclass(frozen=True)
-class Past:
-    """The panel's whole history, from which calibration is learned."""
-
-    observed: Observed
-    design: Design
-    prepared: Prepared
-    completed: NDArray  # (history, outputs): residuals with their gaps filled
-    rows: NDArray  # (outputs, latents)
-    series: NDArray  # (history, latents), from all outputs
-    origins: NDArray  # from `past_origins`
-    vintages: Vintages | None  # None where covariates are realised values
-
-
-@dataclass(frozen=True)
-class Marginals:
-    """A distribution for each (span, output)."""
-
-    mean: NDArray
-    std: NDArray
-    bounds: tuple[float, float]
-
-    def from_normal(self, scores: NDArray) -> NDArray:
-        """The values (span, outputs, n) at standard normal scores (n,) or (span, outputs, n)."""
-        return np.clip(self.mean[..., None] + self.std[..., None] * scores, *self.bounds)
-
-    def quantiles(self, levels: NDArray) -> NDArray:
-        return self.from_normal(ndtri(levels))
+_ROWS_AT_ONCE = 6_144  # of features, which then stay in cache
 
 
 @dataclass(frozen=True)
 class Calibration:
-    """What all outputs share of the way from the process's forecast to the published one."""
+    """What all outputs share of the way from the process's forecast to the published one.
+
+    With no tracker, the process's own Gaussian is published.
+    """
+
+    tracker: dict[str, Any] | None = None
+    lags: dict[str, NDArray] | None = None
+    yearly: bool = False  # whether the networks are told the time of year
+    networks: NDArray | None = None  # (members, weights)
+    trust: float = 0.0  # their share in the deciles
+    pooled: tuple[float, ...] = ()  # the deciles of all past errors, which have the rest
+    stretch: tuple[float, ...] = ()  # for each knot: see `_knots`
 
     def choices(self) -> dict[str, object]:
-        return {}
+        return {"lags": self.lags is not None, "network_share": round(self.trust, 2)}
 
-    def outlook(self, process: Process, series: NDArray, design: Design) -> "Outlook":
+    def outlook(self, series: NDArray, design: Design) -> "Outlook":
         """Whatever is the same for every block of an issue, worked out once from the latents."""
-        return Outlook(self)
+        known, lagged = design.known, np.zeros((design.known.span, 0), np.float32)
+        if self.tracker is None:
+            return Outlook(self, known, None, lagged, lagged)
+        tracker = Tracker(**self.tracker)
+        (surprises, errors), excess = tracker.latent_errors(series)
+        if self.lags is not None:
+            features = lag_features(surprises, errors, np.array([len(series) - 1]), known.season)
+            lagged = apply_lags(self.lags, features)[0]
+        return Outlook(self, known, tracker, excess, lagged)
 
 
 @dataclass(frozen=True)
 class Outlook:
     calibration: Calibration
-
-
-def past_origins(known: Known, seed: int) -> NDArray:
-    """The steps of the history from which past forecasts are made, to learn from their errors."""
-    return np.arange(0)
-
-
-def learn_calibration(
-    past: Past, process: Process, context: int, settings: Modelling
-) -> Calibration:
-    return Calibration()
+    known: Known
+    tracker: Tracker | None
+    excess: NDArray  # from `Tracker.latent_errors`
+    lagged: NDArray  # (span, some latents): what lags add to their forecasts
 
 
 def calibrate(mixed: Mixed, outlook: Outlook, bounds: tuple[float, float]) -> Marginals:
-    ahead = slice(len(mixed.completed), None)
-    mean = mixed.prepared.restore(mixed.mean, ahead)
-    return Marginals(
-        np.clip(mean, *bounds), mixed.prepared.restore(mixed.mean + mixed.std, ahead) - mean, bounds
+    prepared, span = mixed.prepared, len(mixed.mean)
+    if outlook.tracker is None:
+        residuals = mixed.mean + mixed.std * SCORES[:, None, None]
+        knots = prepared.restore(residuals, slice(len(mixed.completed), None)).transpose(1, 2, 0)
+    else:
+        width = max(_ROWS_AT_ONCE // span, 1)
+        strips = (slice(at, at + width) for at in range(0, len(mixed.rows), width))
+        knots = np.hstack([_calibrated(mixed, it, outlook, outlook.tracker) for it in strips])
+    knots = np.ascontiguousarray(knots, float)
+
+    # An output that has not moved in the whole context is taken to stay where it is.
+    low, high = np.fmin.reduce(prepared.values), np.fmax.reduce(prepared.values)
+    still = np.flatnonzero(low == high)
+    still = still[(~np.isnan(prepared.values[:, still])).sum(axis=0) > 1]
+    knots[:, still] = low[still, None]
+    return Marginals(knots.clip(*bounds, out=knots))
+
+
+def _calibrated(mixed: Mixed, strip: slice, outlook: Outlook, tracker: Tracker) -> NDArray:
+    prepared, rows, calibration = (
+        mixed.prepared.columns(strip),
+        mixed.rows[strip],
+        outlook.calibration,
     )
+    origin, span = len(mixed.completed) - 1, len(mixed.mean)
+    tracks = tracker.tracks(prepared, mixed.completed[:, strip], rows, outlook.excess, origin)
+    lagged = outlook.lagged @ rows[:, : outlook.lagged.shape[1]].T
+    steps = origin + 1 + np.arange(span)[None]
+    paths = tracks.paths(prepared, mixed.mean[None, :, strip], lagged, steps)[:, 0]
+    cases = tracks.cases(np.full(len(rows), origin), np.arange(len(rows)), paths)
+    leads = np.broadcast_to(np.arange(span), (len(rows), span))
+    features = describe(cases, leads, outlook.known, calibration.yearly)
+
+    deciles = np.zeros((len(features.matrix), 1), np.float32)
+    deciles = deciles + (1 - calibration.trust) * np.array(calibration.pooled, np.float32)
+    for weights in () if calibration.networks is None else calibration.networks:
+        network = Network(len(features.kinds), weights)
+        deciles += calibration.trust / len(calibration.networks) * network.deciles(features.matrix)
+    # Late or missing data leave the process less sure than it was in the cases learned from.
+    doubt = np.maximum(mixed.std[:, strip] / tracks.spread[:-1], 1).T.reshape(-1, 1)
+    median = deciles[:, MEDIAN, None]
+    knots = median / doubt + doubt * _knots(deciles - median, calibration.stretch)
+    knots = cases.forecast.reshape(-1, 1) + features.unit.reshape(-1, 1) * knots
+    return knots.reshape(len(rows), span, -1).transpose(1, 0, 2)
+
+
+def _knots(offsets: NDArray, stretch: tuple[float, ...]) -> NDArray:
+    """Each knot's distance from the median is a multiple of that of the nearest decile."""
+    nearest = np.clip(np.arange(len(SCORES)) - (len(SCORES) - 9) // 2, 0, 8)
+    return offsets[:, nearest] * np.array(stretch)

@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 
 import numpy as np
+from numpy.lib.stride_tricks import sliding_window_view
 from numpy.typing import NDArray
 
 import mixgp
@@ -12,6 +13,13 @@ from mixgp import Kernel, Matern12, Matern32, Periodic, White
 _COLUMNS = 96
 _REDRAWS = 3
 _ITERATIONS = 60
+_WARM_UP = 0  # steps on the likelihood, before those on forecast errors
+_WARM_UP_COLUMNS = 16
+_REFINEMENTS = 12
+_CASES = 1_500
+_MEMORY = 1_344
+_LEADS = 16
+_STIFFNESS = 3.0
 _TOLERANCE = 1e-6  # of the gap solver: results are published in single precision
 
 
@@ -69,6 +77,44 @@ def fit_kernel(
         assert drawn is not None
         kernel = mixgp.fit_kernel(kernel, drawn[..., 0], iterations=_ITERATIONS // _REDRAWS)
     return kernel
+
+
+def fit_to_forecasts(start: Kernel, series: NDArray, context: int, span: int, seed: int) -> Kernel:
+    """Fit one kernel to the errors of its forecasts of series (steps, count) over the span."""
+    rng, steps = np.random.default_rng(seed), len(series)
+    memory = min(context, steps, max(_MEMORY, context // 2))
+    first = min(memory // 6, steps // 3)
+    origins, columns = np.nonzero(~np.isnan(series[first : steps - span]))
+    if not (len(origins) > span and start.stationary):
+        return fit_kernel(start, series, context, seed)
+    if not np.nan_to_num(series).any():
+        return 1e-6 * start
+    stretches = bridge(_stretches(series, memory, seed)[:, :_WARM_UP_COLUMNS])
+    kernel = mixgp.fit_kernel(start, stretches, iterations=_WARM_UP, rescale=True)
+
+    some = rng.choice(len(origins), min(_CASES, len(origins)), replace=False)
+    origins, columns = first + origins[some], columns[some]
+    padded = np.pad(bridge(series.astype(np.float32)).T, ((0, 0), (memory - 1, 0)))
+    contexts = sliding_window_view(np.ascontiguousarray(padded), memory, axis=1)[columns, origins]
+    leads = np.unique(np.linspace(1, span**0.7, min(span, _LEADS)) ** (1 / 0.7)).round().astype(int)
+    outcomes = series[origins[:, None] + leads, columns[:, None]].astype(np.float32)
+
+    # Stormy spells count for more than calm ones, but not in proportion.
+    lag = min(max(span, 2), memory // 8 + 1)
+    sizes = np.abs(contexts[:, -7 * lag :][:, lag:] - contexts[:, -7 * lag :][:, :-lag]).mean(
+        axis=1
+    )
+    typical = float(sizes.mean()) + 1e-12
+    sizes = np.sqrt(sizes / typical + 0.05)[:, None] * typical
+    fitted = mixgp.fit_forecasts(
+        mixgp.scaled(kernel, typical**-2),
+        contexts / sizes,
+        outcomes / sizes,
+        leads,
+        iterations=_REFINEMENTS,
+        stiffness=_STIFFNESS / steps,
+    )
+    return mixgp.scaled(fitted, typical**2)
 
 
 def private_series(completed: NDArray, seen: NDArray, rows: NDArray, latents: NDArray) -> NDArray:

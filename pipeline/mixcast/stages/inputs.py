@@ -1,7 +1,8 @@
 """What the stages are given. Time is the first axis of every array, and outputs the second."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
+import numpy as np
 from numpy.typing import NDArray
 
 FEWEST_OBSERVATIONS = 8
@@ -15,7 +16,7 @@ State = dict[str, NDArray]
 class Known:
     """What is known in advance and shared by all outputs, over a window and the span after it."""
 
-    first_step: int
+    steps: NDArray  # on the clock
     span: int
     periods: dict[str, float]  # of day, week and year, in steps, where longer than one
     day_fraction: NDArray
@@ -25,8 +26,17 @@ class Known:
     covariates: NDArray  # (steps, covariates)
 
     @property
+    def first_step(self) -> int:
+        return int(self.steps[0])
+
+    @property
     def season(self) -> int:
         return season_of(self.periods)
+
+    def at(self, steps: NDArray) -> "Known":
+        """These steps end to end, as if they were a window with no span."""
+        arrays = {name: it[steps] for name, it in vars(self).items() if isinstance(it, np.ndarray)}
+        return replace(self, span=0, **arrays)
 
 
 @dataclass(frozen=True)
@@ -39,6 +49,10 @@ class Observed:
     def columns(self, which: slice | NDArray) -> "Observed":
         own = None if self.covariates is None else self.covariates[:, which]
         return Observed(self.values[:, which], own)
+
+    def at(self, steps: NDArray) -> "Observed":
+        own = None if self.covariates is None else self.covariates[steps]
+        return Observed(self.values[steps], own)
 
 
 @dataclass(frozen=True)

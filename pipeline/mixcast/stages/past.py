@@ -1,0 +1,266 @@
+"""Learning lags and calibration from the forecasts that the process would have made."""
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+from numpy.typing import NDArray
+from scipy.special import stdtrit
+
+from mixcast.settings import Modelling
+from mixcast.stages.calibrate import Calibration
+from mixcast.stages.features import NOISE, describe
+from mixcast.stages.hindcast import Hindcaster, hindcaster
+from mixcast.stages.infer import Process
+from mixcast.stages.inputs import Known, Vintages
+from mixcast.stages.lags import MOST_LAGGED, lag_features, learn_lags
+from mixcast.stages.marginals import TAIL_LEVELS
+from mixcast.stages.network import DECILES, MEDIAN, train
+from mixcast.stages.prepare import Design, Prepared
+from mixcast.stages.regressors import MEMORY_CYCLES
+from mixcast.stages.tracks import Tracker, Tracks
+
+_MOST_ORIGINS = 1_500
+_FEWEST_ORIGINS = 8
+_MOST_HINDCASTS = 2**22  # values held at once, which limits the outputs that are learned from
+_MOST_CASES = 50_000
+_CASE_VALUES = 2**19  # of recent history, described at once
+_LEADS_A_CASE = 6
+_MEMBERS = 3
+_MOST_STEPS = 2_000
+_LONG_HISTORY = 600  # in spells
+_FEWEST_ROWS = 200
+_MOST_CHECKED = 20_000
+
+
+@dataclass(frozen=True)
+class Past:
+    """The panel's whole history, from which calibration is learned."""
+
+    design: Design
+    prepared: Prepared
+    covariates: NDArray | None  # the outputs' own
+    completed: NDArray  # (history, outputs): residuals with their gaps filled
+    rows: NDArray  # (outputs, latents)
+    series: NDArray  # (history, latents), from all outputs
+    origins: NDArray  # from `past_origins`
+    vintages: Vintages | None  # None where covariates are realised values
+
+
+@dataclass(frozen=True)
+class _Examples:
+    features: NDArray
+    kinds: list[str]
+    targets: NDArray  # errors, in the features' unit
+    origins: NDArray
+    upright: NDArray  # whether a row is as it happened, and not its mirror image
+
+
+def past_origins(known: Known, seed: int) -> NDArray:
+    """The steps of the history from which past forecasts are made, to learn from their errors.
+
+    Half are at the time of day of the fit, as most later issues will be.
+    """
+    steps, rng = len(known.weekday) - known.span, np.random.default_rng(seed)
+    first = max(min(7 * known.season, steps // 3), steps - max(3 * 8_766, 365 * known.season))
+    possible = rng.permutation(np.arange(first, steps - known.span))
+    count = int(np.clip(_MOST_ORIGINS * 100 / known.span, 200, _MOST_ORIGINS))
+    alike = possible[(steps - 1 - possible) % known.season == 0][: count // 2]
+    return np.union1d(alike, possible[: count - len(alike)])
+
+
+def learn_calibration(
+    past: Past, process: Process, context: int, settings: Modelling
+) -> Calibration:
+    origins, known = past.origins, past.design.known
+    varying = np.flatnonzero(np.fmax.reduce(np.abs(past.prepared.residuals)) > 0)
+    if settings.plain or len(origins) < _FEWEST_ORIGINS or not len(varying):
+        return Calibration()
+    rng = np.random.default_rng(settings.seed)
+    context = min(context, 2 * len(past.series))
+    tracker = Tracker.of(process, past.rows, context, known.span, known.season)
+    filters = hindcaster(process, context, known.span)
+    latent_errors, excess = tracker.latent_errors(past.series)
+    shared = filters.shared(past.series, origins)
+    lags, lagged = _lags(past, filters, shared, latent_errors, settings)
+    yearly = np.ptp(origins) > 1.4 * known.periods.get("year", np.inf)
+
+    # Outputs take turns, a few at a time, so that memory does not grow with the panel.
+    width = max(_MOST_HINDCASTS // (len(origins) * known.span), 1)
+    chosen = np.sort(rng.permutation(varying)[: 2 * width])
+    cases = min(_MOST_CASES, 60 * len(origins), len(origins) * len(chosen) * -(-known.span // 3))
+    cases = min(cases, 80 * _CASE_VALUES // (tracker.cycles * known.season))
+    parts = []
+    for some in np.array_split(chosen, -(-len(chosen) // width)):
+        prepared, completed, rows = (
+            past.prepared.columns(some),
+            past.completed[:, some],
+            past.rows[some],
+        )
+        tracks = tracker.tracks(prepared, completed, rows, excess, origins[0])
+        mean = filters.forecasts(completed, rows, shared, origins)
+        foreseen, steps = _as_foreseen(past, prepared, some)
+        paths = tracks.paths(foreseen, mean, lagged @ rows[:, : lagged.shape[2]].T, steps)
+        count = cases * len(some) // len(chosen)
+        parts += _examples(past, prepared.values, tracks, paths, count, yearly, rng)
+    examples = _Examples(
+        *(
+            parts[0].kinds if name == "kinds" else np.concatenate([vars(it)[name] for it in parts])
+            for name in vars(parts[0])
+        )
+    )
+    if examples.upright.sum() < _FEWEST_ORIGINS:
+        return Calibration()
+    spells = max(np.ptp(origins) / np.sqrt(known.span * known.season), 1)
+    return replace(
+        _fit(examples, spells, rng), tracker=vars(tracker), lags=lags, yearly=bool(yearly)
+    )
+
+
+def _lags(
+    past: Past, filters: Hindcaster, shared: NDArray, errors: NDArray, settings: Modelling
+) -> tuple[dict[str, NDArray] | None, NDArray]:
+    origins, known, series = past.origins, past.design.known, past.series[:, :MOST_LAGGED]
+    none = None, np.zeros((len(origins), known.span, 0), np.float32)
+    if settings.lags is False or series.shape[1] < 2:
+        return none
+    forecasts = filters.forecasts(
+        series, np.eye(series.shape[1]), shared[..., :MOST_LAGGED], origins
+    )
+    misses = series[origins[:, None] + np.arange(1, known.span + 1)] - forecasts
+    features = lag_features(errors[0], errors[1], origins, known.season)
+    overlap = len(origins) * known.season / 2 / np.ptp(origins)
+    return learn_lags(features, misses, overlap, bool(settings.lags)) or none
+
+
+def _as_foreseen(past: Past, prepared: Prepared, outputs: NDArray) -> tuple[Prepared, NDArray]:
+    """A block whose mean, at the steps (origins, span), is what each origin would have expected."""
+    known, vintages = past.design.known, past.vintages
+    steps = past.origins[:, None] + np.arange(1, known.span + 1)
+    if vintages is None:
+        return prepared, steps
+
+    def spliced(realised: NDArray, forecast: NDArray) -> NDArray:
+        ahead = realised[:, -known.span :]
+        np.copyto(ahead, forecast, where=~np.isnan(forecast))
+        return realised.reshape(-1, *realised.shape[2:])
+
+    # Each origin's span, after enough of its past for running means, end to end as one window.
+    reach = np.arange(1 - MEMORY_CYCLES * known.season, known.span + 1)
+    means = []
+    for some in np.array_split(np.arange(len(steps)), 1 + len(steps) * len(reach) // 2**14):
+        at, own = np.maximum(past.origins[some, None] + reach, 0), None
+        shared = spliced(known.covariates[at], vintages.shared[some])
+        if past.covariates is not None and vintages.own is not None:
+            own = spliced(past.covariates[:, outputs][at], vintages.own[some][:, :, outputs])
+        design = past.design.recipe.design(replace(known.at(at.ravel()), covariates=shared))
+        means.append(design.mean(prepared.state, own).reshape(*at.shape, -1)[:, -known.span :])
+    mean = np.concatenate(means).reshape(steps.size, -1)
+    return replace(prepared, mean=mean), np.arange(steps.size).reshape(steps.shape)
+
+
+def _examples(
+    past: Past,
+    values: NDArray,
+    tracks: Tracks,
+    paths: NDArray,
+    count: int,
+    yearly: bool,
+    rng: np.random.Generator,
+) -> list[_Examples]:
+    """Random cases at random leads. A third are turned upside down, which stretches the history."""
+    known, parts = past.design.known, []
+    batches = 3 * (1 + count * tracks.tracker.cycles * known.season // (3 * _CASE_VALUES))
+    for batch in range(batches):
+        size, mirrored = -(-count // batches), batch % 3 == 2
+        at, outputs = (
+            rng.integers(len(past.origins), size=size),
+            rng.integers(values.shape[1], size=size),
+        )
+        leads = rng.integers(known.span, size=(size, min(_LEADS_A_CASE, known.span)))
+        origins = past.origins[at]
+        cases = tracks.cases(origins, outputs, paths[:, at, outputs])
+        features = describe(cases, leads, known, yearly, mirrored)
+        outcomes = values[origins[:, None] + 1 + leads, outputs[:, None]]
+        errors = (outcomes - np.take_along_axis(cases.forecast, leads, 1)) / features.unit
+        # Forecasts from within a gap saw values that were filled in with hindsight.
+        usable = (~np.isnan(errors) & ~np.isnan(values[origins, outputs, None])).ravel()
+        targets = (-errors if mirrored else errors).ravel()[usable].astype(np.float32)
+        origins = origins.repeat(leads.shape[1])[usable]
+        upright = np.full(len(targets), not mirrored)
+        matrix = np.ascontiguousarray(features.matrix[usable])
+        parts.append(_Examples(matrix, features.kinds, targets, origins, upright))
+    return parts
+
+
+def _fit(examples: _Examples, spells: float, rng: np.random.Generator) -> Calibration:
+    """`spells` is about how many independent forecasts the history holds."""
+    pooled = np.quantile(examples.targets[examples.upright], DECILES)
+    pooled += 1e-4 * (DECILES - 0.5)  # never equal
+    networks, deciles, targets = _cross_fit(examples, spells, rng)
+    trust = 0.0
+    if networks is None:
+        targets = examples.targets[examples.upright]
+    else:
+        shares = np.linspace(0, 1, 11)
+        losses = [_pinball(it * deciles + (1 - it) * pooled, targets) for it in shares]
+        # Together, and given a long history, they deserve more than each earned alone.
+        trust = float(shares[np.argmin(losses)])
+        trust += (1 - trust) * trust * spells / (spells + 100)
+    deciles = trust * deciles + (1 - trust) * pooled[None]
+    stretch = _stretch(deciles, targets, spells)
+    kept = networks if trust else None
+    return Calibration(networks=kept, trust=trust, pooled=tuple(pooled), stretch=tuple(stretch))
+
+
+def _cross_fit(
+    examples: _Examples, spells: float, rng: np.random.Generator
+) -> tuple[NDArray | None, NDArray, NDArray]:
+    """Networks that each leave out some stretches of time, and their deciles and errors there."""
+    folds = int(np.clip(spells / 40, _MEMBERS, 10))
+    elapsed = examples.origins - examples.origins.min()
+    fold = elapsed * 4 * folds // (elapsed.max() + 1) % folds
+    shortness = max(_LONG_HISTORY / spells, 1) ** 0.25
+    noise = np.array([NOISE[kind] for kind in examples.kinds], np.float32)
+    noise = noise * shortness + np.minimum(noise * shortness, 0.4) * (shortness - 1) / 2
+    steps = int(np.clip(8 * spells, 150, _MOST_STEPS))
+    importance = np.ones(len(fold), np.float32)
+
+    weights, deciles, targets = [], [], []
+    for member in range(_MEMBERS):
+        out = fold == member * folds // _MEMBERS
+        rows, checked = np.flatnonzero(~out), np.flatnonzero(out & examples.upright)
+        if len(rows) < _FEWEST_ROWS or not len(checked):
+            return None, np.zeros(()), np.zeros(())
+        network = train(
+            examples.features, examples.targets, importance, noise.astype("f"), rows, steps, rng
+        )
+        checked = rng.permutation(checked)[:_MOST_CHECKED]
+        weights.append(network.weights)
+        deciles.append(network.deciles(examples.features[checked]))
+        targets.append(examples.targets[checked])
+    return np.array(weights), np.concatenate(deciles), np.concatenate(targets)
+
+
+def _pinball(deciles: NDArray, targets: NDArray) -> float:
+    errors = targets[:, None] - deciles
+    return float((errors * (DECILES - (errors < 0))).mean())
+
+
+def _stretch(deciles: NDArray, targets: NDArray, spells: float) -> NDArray:
+    """How far out each knot must be for held-out errors to fall beyond it as often as it says."""
+    errors, offsets = targets - deciles[:, MEDIAN], deciles - deciles[:, MEDIAN, None]
+    scores = errors / np.where(errors > 0, offsets[:, -1], -offsets[:, 0])
+    width = max(float(np.quantile(np.abs(scores), 0.8)), 1e-3)
+
+    # Where few errors speak for a tail, a Student-t's does. The last knot is its end.
+    levels = TAIL_LEVELS[:-1]
+    prior = stdtrit(4, levels) / stdtrit(4, 0.9)
+    belief = 1 - 1 / (1 + spells * (1 - levels))
+    tails = []
+    for side in (-scores, scores):
+        edge, *beyond = np.maximum(np.quantile(side, [0.9, *levels]), width / 4)
+        tail = np.maximum.accumulate(prior * (np.array(beyond) / edge / prior) ** belief)
+        tails.append(np.append(tail, 3 * tail[-1]))
+    # The mean and the kernels were fitted to these same steps, which flatters a short history.
+    flattery = min(1 + 3 / spells, 1.25)
+    return width * flattery * np.concatenate([tails[0][::-1], np.ones(len(DECILES)), tails[1]])
