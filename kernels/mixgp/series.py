@@ -14,7 +14,7 @@ from mixgp.covariance.kernel import Constant, Kernel, Product, Sum
 from mixgp.covariance.parameters import fixed
 from mixgp.covariance.simple import White
 from mixgp.inference.optimise import maximise
-from mixgp.solvers import factorise
+from mixgp.solvers import factorise, scalar_solver
 from mixgp.solvers.base import NOISE_FLOOR, Solver, noise_floor
 
 
@@ -29,6 +29,10 @@ def floored(kernel: Kernel, x: Array) -> Kernel:
     """The kernel, with white noise added if it has less than the floor at these inputs."""
     shortfall = noise_floor(kernel, x)[0].max()
     return kernel + fixed(shortfall) * White() if shortfall > 0 else kernel
+
+
+def predicting(kernel: Kernel, x: Array) -> Solver:
+    return scalar_solver(kernel, x, once=True)(kernel, x)
 
 
 class Predictor:
@@ -53,7 +57,7 @@ class Predictor:
 def predictor(kernel: Kernel, context: Any, targets: Any) -> Predictor:
     """Predictive weights and variances. A count of targets means the steps after the context."""
     x = steps(context)
-    return Predictor(factorise(floored(kernel, x), x), steps(targets, after=x))
+    return Predictor(predicting(floored(kernel, x), x), steps(targets, after=x))
 
 
 def draw(kernel: Kernel, x: Any, count: int = 1, seed: Seed = None) -> Array:

@@ -147,7 +147,7 @@ def test_forecasting_on_a_grid_loads_neither_numba_nor_the_optimiser():
         "import sys, numpy as np, mixgp\n"
         "kernel = mixgp.Periodic(24.0) * mixgp.Matern12(99.0)\n"
         "values = np.ones((500, 2)); values[7] = values[-1, 0] = np.nan\n"
-        "mixgp.Decoupling([kernel], kernel, 500, 3).run(values, [[0.6], [0.8]])\n"
+        "mixgp.Decoupling([kernel], mixgp.White(), 500, 3).run(values, [[0.6], [0.8]])\n"
         "assert not {'numba', 'scipy.optimize', 'matplotlib'} & set(sys.modules)"
     )
 

@@ -105,8 +105,8 @@ class Parametrised:
     def parameters(self) -> dict[str, Parameter]:
         """Every parameter, by a dotted name such as `terms.0.factors.1.length`."""
         if "_parameters" not in vars(self):
-            self._parameters = dict(_walk(self, ""))
-        return self._parameters.copy()
+            vars(self)["_parameters"] = dict(_walk(self, ""))
+        return vars(self)["_parameters"].copy()
 
     def with_values(self, values: Mapping[str, ArrayLike]) -> Self:
         """A copy in which the named parameters have new values."""

@@ -6,8 +6,7 @@ import numpy as np
 
 from mixgp.arrays import Array
 from mixgp.covariance.kernel import Kernel
-from mixgp.series import Predictor, floored
-from mixgp.solvers import factorise
+from mixgp.series import Predictor, floored, predicting
 from mixgp.solvers.base import Solver
 
 PRIVATE = -1
@@ -36,7 +35,7 @@ class Scalars:
     def solver(self, i: int) -> Solver:
         if i not in self._solvers:
             kernel = floored(self.kernels[i], self.context)
-            self._solvers[i] = factorise(kernel, self.context[self.kept])
+            self._solvers[i] = predicting(kernel, self.context[self.kept])
         return self._solvers[i]
 
     def predictor(self, i: int) -> Predictor:

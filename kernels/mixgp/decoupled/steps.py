@@ -51,10 +51,10 @@ class Decoupling(Parametrised):
             raise ValueError("a model needs latents, a private kernel or both")
         if len(np.unique(self.context, axis=0)) != max(len(self.context), 1):
             raise ValueError("the context needs at least one input, and none twice")
-        # With nothing outside the basis, any kernel gives the same answer, and a typical one is
-        # the best preconditioner.
-        by_variance = sorted(latents, key=lambda kernel: kernel.diagonal(self.context[:1])[0])
-        self.private = private or by_variance[len(latents) // 2]
+        if private is None:  # any kernel gives the same answer, and a typical one converges best
+            by_variance = sorted(latents, key=lambda kernel: kernel.diagonal(self.context[:1])[0])
+            private = by_variance[len(latents) // 2]
+        self.private = private
 
     def summarise(self, block: ArrayLike, rows: ArrayLike, index: int = 0) -> Summary:
         """What an (n, b) block, with NaN in its gaps, says of the latents.

@@ -12,6 +12,7 @@ from mixgp.covariance.parameters import Value
 from mixgp.multioutput.mixing import Kronecker, mixing_matrix, mixture, pull_back, scalar_kernels
 from mixgp.multioutput.pairs import Pairs
 from mixgp.solvers.base import Solver
+from mixgp.solvers.dense import LARGEST
 from mixgp.solvers.projection import Projection
 from mixgp.solvers.rotated import OnBasis
 from mixgp.solvers.table import on_table
@@ -69,7 +70,7 @@ class Orthogonal(Kernel):
 
     def solver(self, x: Pairs, noise: Array | float) -> Solver | None:
         reduced = len(x.points) * len(self.latents)
-        most_gaps = len(x) if self.private else min(len(x), reduced)
+        most_gaps = len(x) if self.private or reduced > LARGEST else min(len(x), reduced)
         if is_constant(noise) and (self.private or np.asarray(noise).flat[0]):
             everything = np.arange(self.outputs)
             found = on_table(x, noise, everything, lambda *table: OnBasis(self, *table), most_gaps)

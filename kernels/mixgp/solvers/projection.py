@@ -74,6 +74,12 @@ class Projection(Solver):
     def solve(self, y: Array) -> Array:
         return self._split(y)[0]
 
+    def draw(self, count: int, rng: np.random.Generator) -> Array:
+        n, m = self.shape
+        latents = root(self.grams.swapaxes(0, 1)) @ rng.standard_normal((m, n, count))
+        mixed = self.basis @ (self.roots.mT @ latents.swapaxes(0, 1)).reshape(n * m, count)
+        return self.spread * (mixed + rng.standard_normal(mixed.shape))
+
     def log_density(self, y: Array) -> float:
         half = np.log(self.factor.diagonal()).sum() + np.log(self.spread).sum()
         fit = np.vdot(y, self.solve(y))
