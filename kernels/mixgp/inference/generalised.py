@@ -1,0 +1,191 @@
+"""A process seen through likelihoods that are not Gaussian, by variational inference.
+
+The best Gaussian posterior is the prior conditioned on one made-up observation for each real one,
+a site. Natural-gradient steps find the sites, so any kernel and any solver serve unchanged.
+"""
+
+from collections.abc import Iterator, Sequence
+from copy import copy
+from dataclasses import dataclass
+from functools import cached_property
+from typing import NamedTuple, Self
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from mixgp.arrays import LOG_2PI, Array, Seed, as_points
+from mixgp.covariance.parameters import Parametrised
+from mixgp.inference.likelihoods import Likelihood
+from mixgp.inference.optimise import maximise
+from mixgp.process import GP
+
+NODES = np.linspace(-7, 7, 141)
+WEIGHTS = np.exp(-0.5 * NODES**2) / np.exp(-0.5 * NODES**2).sum()
+"""The trapezoid rule under a normal. It resolves a sharp likelihood better than Gauss-Hermite."""
+
+
+@dataclass(frozen=True, eq=False)
+class Observations:
+    x: Array
+    y: Array
+    """(n, p): as the likelihoods encode them for the process's outputs."""
+
+
+class Approximation(NamedTuple):
+    sites: Array
+    """(2, n, p): the precision of each site, and that times its value."""
+    posterior: GP
+    nodes: Array
+    """(n, p, nodes): quadrature nodes under the posterior of f at the data."""
+    bound: float
+    better: Array
+    """The sites after one whole natural-gradient step."""
+
+
+class GeneralisedGP(Parametrised):
+    """A process and one likelihood, or a list with one for each column of the values.
+
+    Inputs are (n,) or (n, d), values (n,) or (n, columns), and NaN is missing. The columns read
+    the process's outputs in order: one each, but for a `Categorical`.
+    """
+
+    def __init__(self, process: GP, likelihood: Likelihood | Sequence[Likelihood]) -> None:
+        outputs = process.kernel.outputs or 1
+        if isinstance(likelihood, Likelihood):
+            likelihood = [likelihood] * max(1, outputs // likelihood.width)
+        if (width := sum(each.width for each in likelihood)) != outputs:
+            raise ValueError(f"the likelihoods read {width} outputs, but the process has {outputs}")
+        if process.noise.value.any() or process.observed:
+            raise ValueError("the process must have no noise or data: the likelihoods bring both")
+        self.process, self.likelihoods = process, tuple(likelihood)
+        self.observed: Observations | None = None
+
+    def condition(self, x: ArrayLike, y: ArrayLike) -> Self:
+        """The posterior, given these values and any earlier ones."""
+        x, y = as_points(x), self._encoded(x, y)
+        if self.observed:
+            x, y = np.vstack([self.observed.x, x]), np.vstack([self.observed.y, y])
+        return self._having(Observations(x, y) if np.isfinite(y).any() else None)
+
+    @property
+    def latent(self) -> GP:
+        """The process f, given the data so far."""
+        return self._best.posterior if self.observed else self.process
+
+    def bound(self, x: ArrayLike, y: ArrayLike) -> float:
+        """A lower bound on the log density of these values and any earlier ones."""
+        given = self.condition(x, y)
+        return given._best.bound if given.observed else 0.0
+
+    def fit(self, x: ArrayLike, y: ArrayLike, iterations: int = 50) -> Self:
+        """This model with the parameters that give the best bound. It is not conditioned on y."""
+        start, sites = self.condition(x, y), None
+
+        def objective(model: Self) -> tuple[float, list[Array]]:
+            # At the best sites the bound has the gradient of their density, with them held still.
+            nonlocal sites
+            best = model._approximate(sites)
+            sites = best.sites
+            return best.bound, [*best.posterior._score()[1], *model._likelihood_slopes(best.nodes)]
+
+        if start.observed is None:
+            return self
+        best = maximise(objective, start, iterations=iterations, scale=len(start.observed.x))
+        return best._having(self.observed)
+
+    def log_predictive(self, x: ArrayLike, y: ArrayLike) -> Array:
+        """The log density of each new value by itself, or NaN where it is missing.
+
+        The outputs behind one categorical value are taken as independent.
+        """
+        from scipy.special import logsumexp
+
+        encoded = self._encoded(x, y)
+        each = logsumexp(self._log_likelihood(encoded, _nodes(self.latent, x)), -1, WEIGHTS)
+        columns = [each[:, outputs].sum(1) for _, outputs in self._columns()]
+        return np.where(np.isnan(y), np.nan, self._stacked(columns).reshape(np.shape(y)))
+
+    def sample(
+        self, x: ArrayLike, count: int = 1, seed: Seed = None, *, noisy: bool = False
+    ) -> Array:
+        """Joint draws of E[y | f], or with `noisy` of new observations, along a last axis."""
+        rng = np.random.default_rng(seed)
+        f = self.latent.sample(x, count, rng).reshape(len(as_points(x)), -1, count)
+        parts = ((likelihood, f[:, outputs]) for likelihood, outputs in self._columns())
+        return self._stacked([each.draw(g, rng) if noisy else each.mean(g) for each, g in parts])
+
+    def _having(self, observed: Observations | None) -> Self:
+        changed = copy(self)
+        vars(changed)["observed"] = observed
+        return changed
+
+    def _columns(self) -> Iterator[tuple[Likelihood, slice]]:
+        edges = np.cumsum([0, *(each.width for each in self.likelihoods)])
+        return zip(self.likelihoods, map(slice, edges, edges[1:]), strict=True)
+
+    def _stacked(self, columns: list[Array]) -> Array:
+        return np.stack(columns, 1) if len(columns) > 1 else columns[0]
+
+    def _encoded(self, x: ArrayLike, y: ArrayLike) -> Array:
+        y, shape = np.array(y, float), (len(as_points(x)), len(self.likelihoods))
+        y = y[:, None] if y.ndim == 1 else y
+        if y.shape != shape or np.isinf(y).any():
+            raise ValueError(
+                f"values at these inputs must have shape {shape}, and be finite or NaN"
+            )
+        return np.hstack([each.encode(y[:, j]) for j, each in enumerate(self.likelihoods)])
+
+    def _log_likelihood(self, y: Array, f: Array) -> Array:
+        known = np.nan_to_num(y)[..., None]
+        parts = [each.log_density(known[:, j], f[:, j]) for each, j in self._columns()]
+        return np.where(np.isnan(y)[..., None], 0.0, np.hstack(parts))
+
+    def _likelihood_slopes(self, nodes: Array) -> Iterator[Array]:
+        assert self.observed
+        for likelihood, outputs in self._columns():
+            y, f = self.observed.y[:, outputs], nodes[:, outputs]
+            yield from likelihood.slopes(y[~np.isnan(y), None], f[~np.isnan(y)], WEIGHTS)
+
+    @cached_property
+    def _best(self) -> Approximation:
+        return self._approximate(None)
+
+    def _approximate(self, sites: Array | None) -> Approximation:
+        assert self.observed
+        x, y = self.observed.x, self.observed.y
+        # A site cannot have negative precision, which an outlier under heavy tails asks for.
+        least = 1e-5 / self.process.variance(x).reshape(y.shape).clip(1e-100)
+        best, step = self._at(np.stack([least, 0 * least]) if sites is None else sites, least), 1.0
+        for _ in range(500):
+            trial = self._at(best.sites + step * (best.better - best.sites), least)
+            gain = trial.bound - best.bound
+            best, step = (trial, min(1.0, 2 * step)) if gain > 0 else (best, step / 4)
+            if abs(gain) < 1e-8 * y.size:
+                break
+        return best
+
+    def _at(self, sites: Array, least: Array) -> Approximation:
+        assert self.observed
+        x, y = self.observed.x, self.observed.y
+        values, shape = (
+            np.where(np.isnan(y), np.nan, sites[1] / sites[0]),
+            self.process._inputs(x)[1],
+        )
+        posterior = self.process.condition(x, values.reshape(shape), 1 / sites[0].reshape(shape))
+        nodes = _nodes(posterior, x)
+        mean, spread = nodes @ WEIGHTS, np.ptp(nodes, axis=-1).clip(1e-100) / np.ptp(NODES)
+        likelihood = self._log_likelihood(y, nodes)
+        expected = likelihood @ WEIGHTS
+        misfit = sites[0] * ((values - mean) ** 2 + spread**2) - np.log(sites[0]) + LOG_2PI
+        bound = posterior._evidence() + expected.sum() + 0.5 * np.nansum(misfit)
+        # Stein's identities give the slopes in the mean and variance with no derivative.
+        centred = likelihood - expected[..., None]
+        precision = np.maximum(-(centred @ (WEIGHTS * NODES**2)) / spread**2, least)
+        better = np.stack([precision, precision * mean + centred @ (WEIGHTS * NODES) / spread])
+        return Approximation(sites, posterior, nodes, float(bound), better)
+
+
+def _nodes(process: GP, x: ArrayLike) -> Array:
+    spread = np.sqrt(process.variance(x).clip(1e-100))
+    nodes = process.mean(x)[..., None] + spread[..., None] * NODES
+    return nodes.reshape(len(nodes), -1, len(NODES))
