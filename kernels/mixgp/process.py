@@ -98,7 +98,7 @@ class GP(Parametrised):
         if start.observed is None:
             return self
         best = maximise(GP._score, start, iterations=iterations, scale=len(start.observed.y))
-        return best._having(self.observed)  # type: ignore[return-value]
+        return best._having(self.observed)
 
     def mean(self, x: Any) -> Array:
         x, shape = self._inputs(x)
@@ -176,7 +176,9 @@ class GP(Parametrised):
         floors, to_kernel = noise_floor(self.kernel, self._data.x)
         if own.ndim and own.shape != floors.shape:
             raise ValueError(f"the noise {self.noise} must be one number, or one for each output")
-        floor, to_floors = gather(floors, np.arange(len(own)) if own.ndim else floors.argmax())
+        floor, to_floors = gather(
+            floors, np.arange(len(own)) if own.ndim else np.array(floors.argmax())
+        )
         noise, to_noise = per_output(np.maximum(own, floor), self._data.x)
 
         def pullback(weights: Array) -> list[Array]:

@@ -3,7 +3,7 @@
 Wherever inputs are asked for, a whole number n stands for the steps 0 to n - 1.
 """
 
-from functools import cached_property
+from functools import cached_property, lru_cache
 from typing import Any
 
 import numpy as np
@@ -31,33 +31,58 @@ def floored(kernel: Kernel, x: Array) -> Kernel:
     return kernel + fixed(shortfall) * White() if shortfall > 0 else kernel
 
 
-def predicting(kernel: Kernel, x: Array) -> Solver:
-    return scalar_solver(kernel, x, once=True)(kernel, x)
-
-
 class Predictor:
     """The posterior at some targets, as a linear map of whatever values the context holds."""
 
     def __init__(self, solver: Solver, targets: Array) -> None:
         self.solver, self.targets = solver, targets
-        self._cross = solver.cross(targets)
-        self.weights: Array = solver.solve(self._cross).T
-        """(h, n): the posterior mean is `weights @ values`."""
 
     @cached_property
+    def _solved(self) -> tuple[Array, Array]:
+        cross = self.solver.cross(self.targets)
+        weights = self.solver.solve(cross).T
+        variance = self.solver.kernel.diagonal(self.targets) - np.einsum("hn,nh->h", weights, cross)
+        variance = variance.clip(0)
+        weights.flags.writeable = variance.flags.writeable = False  # a predictor may be shared
+        return weights, variance
+
+    @property
+    def weights(self) -> Array:
+        """(h, n): the posterior mean is `weights @ values`."""
+        return self._solved[0]
+
+    @property
     def variance(self) -> Array:
-        explained = np.einsum("hn,nh->h", self.weights, self._cross)
-        return (self.solver.kernel.diagonal(self.targets) - explained).clip(0)
+        return self._solved[1]
 
     @cached_property
     def covariance(self) -> Array:
-        return self.solver.kernel(self.targets) - self.weights @ self._cross
+        matrix = self.solver.kernel(self.targets) - self.weights @ self.solver.cross(self.targets)
+        matrix.flags.writeable = False
+        return matrix
 
 
 def predictor(kernel: Kernel, context: Any, targets: Any) -> Predictor:
-    """Predictive weights and variances. A count of targets means the steps after the context."""
+    """Predictive weights and variances. A count of targets means the steps after the context.
+
+    Forecasts on a schedule ask for the same ones again and again, so small ones are remembered.
+    """
     x = steps(context)
-    return Predictor(predicting(floored(kernel, x), x), steps(targets, after=x))
+    targets = steps(targets, after=x)
+    n, h, both = len(x), len(targets), np.concatenate([x, targets])
+    if n and (n + h) * (h + 50) <= 250_000 and np.array_equal(both, steps(n + h)):
+        return _remembered(kernel, n, h)
+    return _predictor(kernel, x, targets)
+
+
+def _predictor(kernel: Kernel, x: Array, targets: Array) -> Predictor:
+    kernel = floored(kernel, x)
+    return Predictor(scalar_solver(kernel, x, once=True)(kernel, x), targets)
+
+
+@lru_cache(maxsize=128)
+def _remembered(kernel: Kernel, n: int, h: int) -> Predictor:
+    return _predictor(kernel, steps(n), n + steps(h))
 
 
 def draw(kernel: Kernel, x: Any, count: int = 1, seed: Seed = None) -> Array:
@@ -90,14 +115,13 @@ def fit_kernel(
         return kernel
     if rescale:
         kernel = scaled(kernel, np.mean(y**2) / kernel.diagonal(x).mean())
-    probe = x[[np.abs(x).sum(1).argmax()]]
+    # The floor is always added here: a maximum would leave a kink for the optimiser.
+    floor = fixed(1.0) + fixed(NOISE_FLOOR) * White()
+    solver = scalar_solver(kernel * floor, x)
 
     def objective(trial: Kernel) -> tuple[float, list[Array]]:
-        # The floor is always added here: a maximum would leave a kink for the optimiser.
-        variance, pullback = trial.evaluate(probe, probe)
-        score = factorise(trial, x, NOISE_FLOOR * variance[0]).score(y)
-        through_floor = pullback(NOISE_FLOOR * score.noise.sum(keepdims=True))
-        return score.value, [a + b for a, b in zip(score.kernel, through_floor, strict=True)]
+        score = solver(trial * floor, x).score(y)
+        return score.value, score.kernel[:-2]
 
     return maximise(objective, kernel, iterations=iterations, scale=y.size)
 
@@ -116,9 +140,11 @@ def scaled(kernel: Kernel, factor: float) -> Kernel:
 
 def _checked(columns: ArrayLike, x: Any) -> tuple[Array, Array]:
     y = np.asarray(columns, dtype=float)
-    x = steps(len(y) if x is None else x)
+    may_repeat, x = np.ndim(x) > 0, steps(len(y) if x is None else x)
     if y.ndim > 2 or len(y) != len(x):
         raise ValueError(f"values of shape {y.shape} do not suit {len(x)} inputs")
     if not np.isfinite(y).all():
         raise ValueError("values must be finite: fill the gaps, or leave those inputs out")
+    if len(np.unique(x, axis=0) if may_repeat else x) < len(x):
+        raise ValueError("an input is repeated; a GP with noise of its own allows that")
     return y, x

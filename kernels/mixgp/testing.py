@@ -6,6 +6,7 @@ multivariate normal, so keep the inputs few: some hundreds at most.
 
 import pickle
 from collections.abc import Callable, Mapping
+from functools import partial
 from typing import Any, TypeVar
 
 import numpy as np
@@ -44,9 +45,7 @@ def check_kernel(kernel: Kernel, x: Any) -> None:
         if len(gradients) != len(kernel.parameters()):
             raise AssertionError("the pullback must give one gradient for each parameter")
         named = dict(zip(kernel.parameters(), gradients, strict=True))
-        check_gradient(
-            lambda k, a=a, b=b, w=weights: np.vdot(w, k.evaluate(a, b)[0]), kernel, named
-        )  # type: ignore[misc]
+        check_gradient(partial(_weighted_sum, a, b, weights), kernel, named)
 
     noise = 0.1 * matrix.diagonal().mean()
     check_solver(factorise, kernel, x, x[::3], noise)
@@ -160,6 +159,10 @@ def check_gradient(
             1e-4,
             floor=1e-2 * (1 + abs(up)),
         )
+
+
+def _weighted_sum(a: Any, b: Any, weights: Array, kernel: Kernel) -> Any:
+    return np.vdot(weights, kernel.evaluate(a, b)[0])
 
 
 def _flat(kernel: Kernel, x: Any) -> Any:

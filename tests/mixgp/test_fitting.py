@@ -80,6 +80,15 @@ def test_the_predictor_equals_the_dense_posterior(n):
     np.testing.assert_allclose(ahead.covariance, dense.covariance(targets), atol=1e-9)
 
 
+def test_a_remembered_predictor_cannot_be_changed_or_mistaken_for_another():
+    first = predictor(Matern12(5.0), 50, 2)
+    assert predictor(Matern12(5.0), 50, 2) is first
+    assert predictor(Matern32(5.0), 50, 2).variance[0] < first.variance[0]
+    assert predictor(Matern12(5.0), 50, [50.0, 60.0]).variance[1] > first.variance[1]
+    with pytest.raises(ValueError, match="read-only"):
+        first.weights[0, 0] = 1.0
+
+
 def test_gaps_are_refused_by_the_short_cuts():
     with pytest.raises(ValueError, match="fill the gaps"):
         fit_kernel(START, [1.0, np.nan])

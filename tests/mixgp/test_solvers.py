@@ -38,6 +38,7 @@ MARKOV = [
     Constant(0.5) + Cosine(free(5.0)) * Matern32(8.0),
     Cosine(free(5.0)) * Cosine(free(5.0)) + Matern12(1.0) * Matern52(4.0),
     Matern12(2.0) + Matern12(2.0),
+    Cosine(free(5.0)) * Matern32(8.0) * (1.0 + 0.1 * White()),
     SEASONAL,
 ]
 

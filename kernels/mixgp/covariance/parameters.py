@@ -38,8 +38,10 @@ class Parameter:
 
     def at(self, value: ArrayLike) -> "Parameter":
         """The same parameter with another value, unchecked."""
-        shaped = np.reshape(value, self.value.shape)
-        return Parameter(shaped, self.low, self.high, self.fixed, self.logarithmic, self.written_as)
+        copy, shaped = object.__new__(Parameter), np.array(value, float).reshape(self.value.shape)
+        shaped.flags.writeable = False
+        vars(copy).update(vars(self), value=shaped)
+        return copy
 
     def __repr__(self) -> str:
         text = repr(self.value.tolist())
@@ -131,10 +133,23 @@ class Parametrised:
         return f"{type(self).__name__}({', '.join(arguments)})"
 
     def __eq__(self, other: object) -> bool:
-        return type(other) is type(self) and repr(other) == repr(self)
+        return type(other) is type(self) and _identity(other) == _identity(self)
 
     def __hash__(self) -> int:
-        return hash(repr(self))
+        return hash(_identity(self))
+
+
+def _identity(node: Any) -> Any:
+    """Something hashable that is equal for trees of the same types and values."""
+    if isinstance(node, Parameter):
+        return _identity(node.value), node.low, node.high, node.fixed
+    if isinstance(node, np.ndarray):
+        return node.shape, node.tobytes()
+    if isinstance(node, Parametrised):
+        return type(node), _identity(tuple(node.__getstate__().values()))
+    if isinstance(node, dict):
+        return _identity(tuple(node.items()))
+    return tuple(map(_identity, node)) if isinstance(node, tuple | list) else node
 
 
 def _walk(node: Any, name: str) -> Iterator[tuple[str, Parameter]]:

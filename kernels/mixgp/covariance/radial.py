@@ -1,5 +1,7 @@
 """Kernels that fall with distance. `length` is one number, or one for each dimension."""
 
+from typing import Any
+
 import numpy as np
 
 from mixgp.arrays import Array
@@ -42,7 +44,8 @@ class Radial(Stationary):
                 stretch = total(along[..., None] * scaled**2, self.length)
             else:
                 stretch = np.vdot(weights, slope * r)
-            return [-stretch / self.length.value, *(np.vdot(weights, d) for d in others)]
+            in_others: list[Any] = [np.vdot(weights, derivative) for derivative in others]
+            return [-stretch / self.length.value, *in_others]
 
         return value, pullback
 

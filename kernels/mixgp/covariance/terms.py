@@ -37,7 +37,9 @@ def multiply(first: Terms, second: Terms) -> Terms:
             [(z + w, q / 2), (z + w.conjugate(), q.conj() / 2)] if w.imag else [(z + w, q.real)]
         )
         for rate, half in halves:
-            if rate.imag < 0:
+            if rate.real >= INSTANT:  # only the value at a lag of zero is left
+                _add_product(total, complex(INSTANT), p[:, :1], half[:, :1])
+            elif rate.imag < 0:
                 _add_product(total, rate.conjugate(), p.conj(), half.conj())
             else:
                 _add_product(total, rate, p, half)

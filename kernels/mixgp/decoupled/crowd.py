@@ -97,7 +97,7 @@ def _crowded(scalars: Scalars, gaps: Gaps) -> Array:
 
     if not scalars.smoothing:
         weighty = np.abs(scalars.predictor(PRIVATE).weights).max(0, initial=0) > 0.03
-        if not any(map(is_crowded, np.flatnonzero(weighty))):
+        if not any(map(is_crowded, np.flatnonzero(weighty).tolist())):
             return np.zeros(0, int)
     return np.flatnonzero([is_crowded(position) for position in range(len(scalars.kept))])
 

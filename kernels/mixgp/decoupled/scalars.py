@@ -6,7 +6,7 @@ import numpy as np
 
 from mixgp.arrays import Array
 from mixgp.covariance.kernel import Kernel
-from mixgp.series import Predictor, floored, predicting
+from mixgp.series import Predictor, predictor
 from mixgp.solvers.base import Solver
 
 PRIVATE = -1
@@ -29,20 +29,17 @@ class Scalars:
         self.smoothing = targets is None
         self.targets = context[silent] if targets is None else targets
         self.latents = range(len(kernels) - 1)
-        self._solvers: dict[int, Solver] = {}
         self._predictors: dict[int, Predictor] = {}
 
     def solver(self, i: int) -> Solver:
-        if i not in self._solvers:
-            kernel = floored(self.kernels[i], self.context)
-            self._solvers[i] = predicting(kernel, self.context[self.kept])
-        return self._solvers[i]
+        return self.predictor(i).solver
 
     def predictor(self, i: int) -> Predictor:
-        made = self._predictors.get(i) or Predictor(self.solver(i), self.targets)
-        if i == PRIVATE or made.weights.size <= 200_000:
-            self._predictors[i] = made
-        return made
+        if i not in self._predictors:
+            self._predictors[i] = predictor(self.kernels[i], self.context[self.kept], self.targets)
+        kept = self._predictors[i]
+        too_large = i != PRIVATE and len(self.kept) * len(self.targets) > 200_000
+        return Predictor(kept.solver, self.targets) if too_large else kept
 
     def excess(self, series: Array) -> Array:
         """(Q_i - Q_e) x_i for each latent, where `series` has shape (kept, m)."""

@@ -62,7 +62,7 @@ class Decoupling(Parametrised):
         `rows` is its (b, m) part of the basis, and `index` its number, which seeds its draws.
         """
         values, rows, missing = self._checked(block, rows)
-        silent = missing.all(1)
+        silent = np.asarray(missing.all(1))
         coupled = missing.any(0) & rows.any(1)
         gaps = Gaps.of(missing[:, coupled], rows[coupled]).within(np.ones_like(silent))
         series = values @ rows

@@ -71,7 +71,7 @@ class Grid(Pairs):
     `outputs` is a count, for all of them, or the numbers of a subset.
     """
 
-    def __init__(self, x: ArrayLike, outputs: int | ArrayLike) -> None:
+    def __init__(self, x: ArrayLike, outputs: Any) -> None:
         self.points = as_points(x)
         self.outputs = _as_outputs(np.arange(outputs) if np.ndim(outputs) == 0 else outputs)
 
@@ -98,7 +98,7 @@ def join(first: Inputs, second: Inputs) -> Inputs:
     """One set of inputs after another."""
     if isinstance(first, Pairs) and isinstance(second, Pairs):
         return Pairs(np.vstack([first.x, second.x]), np.r_[first.output, second.output])
-    return np.concatenate([first, second])  # type: ignore[list-item]
+    return np.concatenate([first, second])
 
 
 def gather(table: Array, *indices: Array) -> tuple[Array, Callable[[Array], Array]]:

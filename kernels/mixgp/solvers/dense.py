@@ -62,7 +62,7 @@ class Gram:
             band = weights[rows, : rows.stop].copy()
             band[:, : rows.start] *= 2  # these stand for their mirror images too
             gradients.append((self.pullbacks.get(rows.start) or self._evaluate(rows)[1])(band))
-        return [sum(parts) for parts in zip(*gradients, strict=True)]
+        return [np.sum(parts, axis=0) for parts in zip(*gradients, strict=True)]
 
 
 class Dense(Solver):

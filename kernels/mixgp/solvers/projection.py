@@ -1,6 +1,8 @@
 """Mixtures of m latents: whatever is observed at one input reduces, exactly, to m values."""
 
 from collections.abc import Callable, Sequence
+from functools import reduce
+from operator import add
 from typing import Any
 
 import numpy as np
@@ -151,7 +153,7 @@ class Projection(Solver):
     def covariance(self, targets: Any) -> Array:
         (latent, index), rows = self._latent_covariance(targets), self.matrix[targets.output]
         half = np.einsum("oi,oitj->otj", rows, latent[index])
-        return sum(half[:, index, j] * rows[:, j] for j in range(len(self.latents)))
+        return reduce(add, (half[:, index, j] * rows[:, j] for j in range(len(self.latents))))
 
     def sample(self, y: Array, targets: Any, count: int, rng: np.random.Generator) -> Array:
         latent, index = self._latent_covariance(targets)

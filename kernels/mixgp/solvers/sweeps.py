@@ -18,14 +18,16 @@ from mixgp.solvers.compiled import compiled, inlined
 SMALL = 4
 
 
-@intrinsic
-def _stack(typing_context: Any) -> Any:
+def _on_stack(typing_context: Any) -> Any:
     """Room for a small matrix on the stack, from where the compiler can move it into registers."""
 
     def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
         return cgutils.alloca_once(builder, context.get_data_type(types.float64), size=SMALL**2)
 
     return types.CPointer(types.float64)(), generate
+
+
+_stack: Any = intrinsic(_on_stack)
 
 
 @inlined
