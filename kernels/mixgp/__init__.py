@@ -34,7 +34,7 @@ from mixgp.means import LinearMean, Mean
 from mixgp.multioutput.bases import Harmonics, Modes
 from mixgp.multioutput.filters import Filter, Lags, Relaxation, Smoothing
 from mixgp.multioutput.hierarchy import DynamicMixing
-from mixgp.multioutput.mixing import Independent, Kronecker, Mixing
+from mixgp.multioutput.mixing import LMC, Independent, Kronecker, Mixing
 from mixgp.multioutput.orthogonal import Orthogonal, principal_components
 from mixgp.multioutput.pairs import Grid, Pairs, gather
 from mixgp.multioutput.separable import Coregion, OnCoordinates, Separable
@@ -52,6 +52,7 @@ from mixgp.solvers.toeplitz import Toeplitz
 __all__ = [
     "EQ",
     "GP",
+    "LMC",
     "SLFM",
     "BayesianMixing",
     "Bernoulli",

@@ -4,6 +4,7 @@ import pytest
 from mixgp import (
     EQ,
     GP,
+    LMC,
     SLFM,
     Coregion,
     Decoupling,
@@ -54,7 +55,9 @@ KERNELS = {
     "separable, low rank": Separable(Coregion(H), EQ(2.0)),
     "separable, low rank and specific": Separable(Coregion(H, np.full(P, 0.2)), EQ(2.0)),
     "separable, coordinates": Separable(OnCoordinates(EQ([1.0, 2.0]), H), 2.0 * Matern12()),
-    "LMC": Separable(Coregion(H, 0.1), EQ()) + Separable(Coregion(H[::-1]), Matern12()),
+    "LMC": LMC(np.c_[H, H[::-1, 0]], LATENTS, [2, 1]),
+    "a sum of separables": Separable(Coregion(H, 0.1), EQ())
+    + Separable(Coregion(H[::-1]), Matern12()),
     "shared and own": Matern32() + Coregion(H) * EQ(),
     "matrix-valued": MatrixValued(rotating, P, positive(2.0)),
 }
@@ -96,6 +99,7 @@ def test_process_conforms(name, inputs, noise):
         ("independent", "unrelated"),
         ("ILMM", "gaps"),
         ("ILMM", "repeats"),
+        ("LMC", "grid"),
         ("OILMM", "grid"),
         ("OILMM", "subset"),
         ("decoupled SLFM", "gaps"),
@@ -145,6 +149,11 @@ def test_the_two_views_convert_both_ways():
     blocks = matrix_valued(kernel)
     assert blocks(X, TARGETS)[4, 1, 2, 5] == kernel(Pairs(X[4], 2), Pairs(TARGETS[1], 5))
     np.testing.assert_allclose(MatrixValued(blocks, P)(INPUTS["gaps"]), kernel(INPUTS["gaps"]))
+
+
+def test_the_lmc_is_a_sum_of_separable_kernels():
+    parts = Separable(Coregion(H), LATENTS[0]) + Separable(Coregion(H[::-1, :1]), LATENTS[1])
+    np.testing.assert_allclose(KERNELS["LMC"](INPUTS["grid"]), parts(INPUTS["grid"]))
 
 
 def test_the_three_steps_and_the_process_are_one_model():

@@ -1,7 +1,7 @@
 """Outputs that are independent, or fixed mixtures of independent latents."""
 
 from collections.abc import Sequence
-from functools import partial, reduce
+from functools import reduce
 
 import numpy as np
 
@@ -84,20 +84,45 @@ class Mixing(Kernel):
     def outputs(self) -> int:
         return len(self.matrix.value)
 
+    @property
+    def columns(self) -> tuple[Kernel, ...]:
+        """The kernel behind each column of H."""
+        return self.latents
+
+    def to_parameters(self, gradients: list[Array]) -> list[Array]:
+        """From gradients in H and in each column's kernel, to those in the parameters."""
+        return [*pull_back(self.matrix, gradients[0]), *gradients[1:]]
+
     def formula(self, a: Pairs, b: Pairs) -> Evaluation:
-        total, to_parts = mixture(self.matrix.value, self.latents, a, b)
-
-        def pullback(weights: Array) -> list[Array]:
-            in_matrix, *in_latents = to_parts(weights)
-            return [*pull_back(self.matrix, in_matrix), *in_latents]
-
-        return total, pullback
+        total, pullback = mixture(self.matrix.value, self.columns, a, b)
+        return total, lambda weights: self.to_parameters(pullback(weights))
 
     def solver(self, x: Pairs, noise: Array | float) -> Solver | None:
-        if len(np.unique(x.index)) * len(self.latents) > len(x) or not np.all(noise):
+        if len(np.unique(x.index)) * len(self.columns) > len(x) or not np.all(noise):
             return None
-        to_matrix = partial(pull_back, self.matrix)
-        return Projection(self, x, noise, self.matrix.value, self.latents, to_matrix)
+        return Projection(self, x, noise, self.matrix.value, self.columns, self.to_parameters)
+
+
+class LMC(Mixing):
+    """The linear model of coregionalisation: `ranks[q]` columns of H in turn share kernel q."""
+
+    def __init__(self, matrix: Value, latents: Sequence[Kernel], ranks: Sequence[int]) -> None:
+        if len(ranks) != len(latents) or min(ranks, default=0) < 1:
+            raise ValueError("each kernel needs a rank of at least 1")
+        self.matrix, self.latents = mixing_matrix(matrix, sum(ranks)), scalar_kernels(latents)
+        self.ranks = tuple(ranks)
+
+    @property
+    def columns(self) -> tuple[Kernel, ...]:
+        shared = zip(self.latents, self.ranks, strict=True)
+        return tuple(kernel for kernel, rank in shared for _ in range(rank))
+
+    def to_parameters(self, gradients: list[Array]) -> list[Array]:
+        summed, rest = gradients[:1], iter(gradients[1:])
+        for kernel, rank in zip(self.latents, self.ranks, strict=True):
+            copies = [[next(rest) for _ in kernel.parameters()] for _ in range(rank)]
+            summed += [np.sum(parts, axis=0) for parts in zip(*copies, strict=True)]
+        return summed
 
 
 class Independent(Kernel):

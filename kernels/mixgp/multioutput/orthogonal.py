@@ -79,7 +79,7 @@ class Orthogonal(Kernel):
         if self.private or reduced >= len(x) or not np.all(noise):
             return None
         basis, to_basis = self.orthonormal()
-        return Projection(self, x, noise, basis, self.latents, to_basis)
+        return Projection(self, x, noise, basis, self.latents, lambda g: [*to_basis(g[0]), *g[1:]])
 
 
 def principal_components(values: ArrayLike, count: int) -> tuple[Array, Array]:

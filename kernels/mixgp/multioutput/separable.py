@@ -64,7 +64,7 @@ class OnCoordinates(OutputKernel):
 
 
 class Separable(Kernel):
-    """k_o(j, j') k(x, x'). A sum of these is the linear model of coregionalisation."""
+    """k_o(j, j') k(x, x'): the intrinsic model of coregionalisation."""
 
     def __init__(self, between_outputs: OutputKernel, between_inputs: Kernel) -> None:
         if not isinstance(between_outputs, OutputKernel):

@@ -19,8 +19,8 @@ class Projection(Solver):
     """y = H x + noise, for any pairs and any diagonal noise, in (n m)^3 time.
 
     At input t, the rows of H over their noise's root factor as E_t R_t', with E_t orthonormal. The
-    projections z = E'y are then sufficient, with covariance M = I + R' K R. `to_matrix` pulls H's
-    gradient back to the parameters that make it.
+    projections z = E'y are then sufficient, with covariance M = I + R' K R. `to_parameters`
+    takes the gradients in H and the latents to those in the kernel's own parameters.
     """
 
     def __init__(
@@ -30,12 +30,12 @@ class Projection(Solver):
         noise: Array | float,
         matrix: Array,
         latents: Sequence[Kernel],
-        to_matrix: Callable[[Array], list[Array]],
+        to_parameters: Callable[[list[Array]], list[Array]],
     ) -> None:
         from scipy.sparse import csr_array
 
         super().__init__(kernel, x, noise)
-        self.matrix, self.latents, self.to_matrix = matrix, latents, to_matrix
+        self.matrix, self.latents, self.to_parameters = matrix, latents, to_parameters
         used, self.index = np.unique(x.index, return_inverse=True)
         self.points, self.spread = x.points[used], np.sqrt(self.noise)[:, None]
         n, m = self.shape = len(used), len(latents)
@@ -108,7 +108,7 @@ class Projection(Solver):
         own = np.einsum("tatb->tab", inverse.reshape(n, m, n, m)) - np.eye(m)
         precision = (1 + np.einsum("ob,ob->o", through(own), self.rows)) / self.noise
         noise = 0.5 * ((solved**2).sum(1) - count * precision)
-        kernel = [*self.to_matrix(in_matrix), *in_latents]
+        kernel = self.to_parameters([in_matrix, *in_latents])
         return Score(self.log_density(y), kernel, noise, -solved.reshape(y.shape))
 
     def _crosses(self, targets: Pairs) -> tuple[Array, Array]:
