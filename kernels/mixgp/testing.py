@@ -4,7 +4,6 @@ Each check raises AssertionError, naming what is wrong. The oracle is the plain 
 multivariate normal, so keep the inputs few: some hundreds at most.
 """
 
-import pickle
 from collections.abc import Callable, Mapping
 from functools import partial
 from typing import Any, TypeVar
@@ -32,7 +31,7 @@ def check_kernel(kernel: Kernel, x: Any) -> None:
     _close("the matrix and its transpose", matrix, matrix.T)
     _close("the diagonal", kernel.diagonal(x), matrix.diagonal())
     _close("a corner of the matrix", kernel(x[:half], x[half:]), matrix[:half, half:])
-    _close("the kernel after pickling", pickle.loads(pickle.dumps(kernel))(x), matrix)
+    _close("a copy, such as fitting makes", kernel.with_values({})(x), matrix)
     if np.linalg.eigvalsh(matrix)[0] < -1e-10 * matrix.trace():
         raise AssertionError("the kernel is not positive semi-definite")
     if kernel.stationary and not isinstance(x, Pairs):

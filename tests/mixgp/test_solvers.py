@@ -75,6 +75,11 @@ def test_state_space_survives(kernel, x):
     check_solver(StateSpace, kernel, x, [0.5, 1.0, 3.0], 1e-3)
 
 
+@pytest.mark.parametrize("width", [0.1, 0.5, 2.0, 30.0])
+def test_a_periodic_kernel_keeps_enough_harmonics(width):
+    check_solver(StateSpace, Periodic(7.0, width), SCATTERED[:10], TARGETS, 0.1, tolerance=1e-11)
+
+
 def test_state_space_stays_accurate_at_the_noise_floor_on_crowded_times():
     x = np.sort(RNG.uniform(0, 1, 300))
     check_solver(StateSpace, Matern52(5.0), x, [0.5, 2.0], 1e-6, tolerance=1e-5)
