@@ -2,11 +2,12 @@
 
 New times and outputs lie beyond the committed shapes until one write of the root shows them all.
 Revisions replace whole chunks, so each value is old or new, and a rerun finishes the job.
+Earlier times move every row, so the arrays are then written again beside the old ones, and the
+same write of the root switches over.
 """
 
 import re
 from dataclasses import dataclass
-from functools import partial
 
 import numpy as np
 import pandas as pd
@@ -15,7 +16,7 @@ import xarray as xr
 from mixcast.errors import InputError
 from mixcast.sources.tables.dates import DAY
 from mixcast.sources.tables.options import listing
-from mixcast.sources.tables.reader import Part, Table, shown
+from mixcast.sources.tables.reader import Table, shown
 from mixcast.sources.tables.times import usual_step
 from mixcast.store.arrays import Array
 from mixcast.store.publish import Session, Stage
@@ -54,96 +55,88 @@ def add(session: Session, table: Table) -> tuple[Ingested, int, int]:
     sizes = {dim: len(values) for dim, values in coords.items()}
     arrays = root.arrays if root else _first_arrays(table.variables, coords)
     names = _array_names(session.place.url, arrays, table.variables)
+    moves = not np.array_equal(times[: len(old_times)], old_times)
+    if moves:
+        arrays = arrays | {n: session.rewritten(n, a) for n, a in arrays.items() if n != "output"}
     change = session.change({name: array.resized(sizes) for name, array in arrays.items()})
 
     rows, columns = np.searchsorted(times, table.times), labels.get_indexer(table.labels)
-    height = arrays[names[0]].chunks[0]
-    counts, present, replaced = np.zeros(2, int), 0, 0
-    for band in np.unique(rows // height):
-        inside = rows // height == band
-        block, overlaps = table.block(table.times[inside], later_wins=True)
+    old_rows, height = np.searchsorted(times, old_times), arrays[names[0]].chunks[0]
+    new_values = revised = present = replaced = 0
+    for start in np.unique((np.r_[rows, old_rows] if moves else rows) // height).tolist():
+        start *= height
+        ours, theirs = (slice(*r.searchsorted([start, start + height])) for r in (rows, old_rows))
+        block, overlaps = table.block(table.times[ours], later_wins=True)
         present, replaced = present + int(np.isfinite(block).sum()), replaced + overlaps
-        cells = np.ix_(rows[inside] % height, columns)
-        for at, name in enumerate(names):
-            counts += _merge(root, change.stage, name, int(band) * height, cells, block[..., at])
+        for name in arrays.keys() - _DIMS if moves else names:
+            old, new = np.full((2, min(height, len(times) - start), len(labels)), np.nan)
+            if root:
+                old[old_rows[theirs] - start, : len(old_labels)] = root.read(name, {"time": theirs})
+            if name in names:
+                new[np.ix_(rows[ours] - start, columns)] = block[..., names.index(name)]
+            changed = (new != old) & ~np.isnan(new)  # a blank never erases what is stored
+            _put(change.stage, name, start, np.where(changed, new, old), changed | moves)
+            new_values += int((changed & np.isnan(old)).sum())
+            revised += int((changed & ~np.isnan(old)).sum())
 
-    grown = len(times) - len(old_times), len(labels) - len(old_labels)
-    for (dim, values), growth in zip(coords.items(), grown, strict=True):
-        if growth:
-            chunk = arrays[dim].chunks[0]
-            start = (len(values) - growth) // chunk * chunk
+    kept = {"time": 0 if moves else len(old_times), "output": len(old_labels)}
+    for dim, values in coords.items():
+        if len(values) > kept[dim]:
+            start = kept[dim] - kept[dim] % arrays[dim].chunks[0]
             change.stage.put(dim, values[start:], {dim: start})
-    if any(grown) or counts.any():
+    news = len(times) - len(old_times), len(labels) - len(old_labels), new_values, revised
+    if any(news):
         change.commit(root.attrs if root else {})
-    return Ingested(len(times), len(labels), *grown, *counts.tolist()), present, replaced
+    return Ingested(len(times), len(labels), *news), present, replaced
 
 
-def as_table(root: Root, variables: tuple[str, ...]) -> Table:
-    """A history as a table that is read a band of times at a time."""
-    names = _array_names(root.place.url, root.arrays, variables)
-    times, labels = stored_times(root), list(root.read("output"))
-    height, outputs = root.arrays[names[0]].chunks[0], np.arange(len(labels))
-
-    def load(band: slice) -> np.ndarray:
-        return np.stack([root.read(name, {"time": band}) for name in names], axis=-1)
-
-    bands = (slice(start, start + height) for start in range(0, len(times), height))
-    parts = [Part(root.place.url, times[band], outputs, partial(load, band)) for band in bands]
-    return Table(times, labels, variables, parts, "")
-
-
-def _merge(
-    root: Root | None,
-    stage: Stage,
-    name: str,
-    start: int,
-    cells: tuple[np.ndarray, ...],
-    values: np.ndarray,
-) -> tuple[int, int]:
-    """Stages the chunks of one band that change. A blank never erases what is stored."""
-    array = stage.arrays[name]
-    height, width = array.chunks
-    shape = (min(height, array.shape[0] - start), array.shape[1])
-    old = root.read(name, {"time": slice(start, start + height)}) if root else np.empty((0, 0))
-    old, new = array.padded(old, shape), np.full(shape, np.nan)
-    new[cells] = values
-    changed = (new != old) & ~np.isnan(new)
-    merged = np.where(changed, new, old)
+def _put(stage: Stage, name: str, start: int, band: np.ndarray, changed: np.ndarray) -> None:
+    """Stages the chunks of one band of times that change."""
+    width = stage.arrays[name].chunks[1]
     for left in np.unique(np.flatnonzero(changed.any(axis=0)) // width) * width:
-        stage.put(name, merged[:, left : left + width], {"time": start, "output": int(left)})
-    added = np.count_nonzero(changed & np.isnan(old))
-    return int(added), int(changed.sum() - added)
+        stage.put(name, band[:, left : left + width], {"time": start, "output": int(left)})
 
 
 def _extended(url: str, stored: np.ndarray, table: Table) -> np.ndarray:
     """The stored times and the new ones, with a blank row wherever a late file may yet fit."""
     new = np.setdiff1d(table.times, stored, assume_unique=True)
-    if len(stored) and len(new) and new[0] < stored[-1]:
-        file = next(part.file for part in table.parts if new[0] in part.times)
-        raise InputError(
-            f"{file}: {shown(new[0])} UTC lies {'before' if new[0] < stored[0] else 'between'} "
-            f"the times in {url}, which cannot move while others may be reading them. To join "
-            f"the two in a new history, run: mixcast ingest {url} FILES --out NEW.zarr"
-        )
-    recent = np.concatenate([stored[-48:], new])
-    step = usual_step(table.times if len(table.times) > 12 else recent)
-    if not len(new) or not step or step >= 28 * DAY:
-        return np.concatenate([stored, new])
-    if step == DAY and np.is_busday(recent.astype("M8[s]").astype("M8[D]")).all():
-        days = np.arange(recent[0], recent[-1], DAY)
-        blanks = days[np.is_busday(days.astype("M8[s]").astype("M8[D]"))]
-        return np.union1d(np.concatenate([stored, new]), blanks[blanks > stored[-1:].sum()])
-    edges = np.concatenate([stored[-1:], new])
-    gaps = np.diff(edges)
-    open_gaps = np.flatnonzero((gaps > step) & (gaps % step == 0))
+    times = np.union1d(stored, new)
+    if not len(new):
+        return times
+    _check_fit(url, stored, new, table)
+    step = usual_step(table.times if len(table.times) > 12 else np.r_[stored[-48:], new])
+    if not step or step >= 28 * DAY:
+        return times
+    if step == DAY and _are_weekdays(times).all():
+        days = np.arange(times[0], times[-1], DAY)
+        return np.union1d(times, days[_are_weekdays(days)])
+    gaps, is_new = np.diff(times), np.isin(times, new)
+    open_gaps = np.flatnonzero((gaps > step) & (gaps % step == 0) & (is_new[1:] | is_new[:-1]))
     if (gaps[open_gaps] // step).sum() > _MAX_BLANK_TIMES:
-        widest = int(gaps.argmax())
+        widest = open_gaps[gaps[open_gaps].argmax()]
         raise InputError(
-            f"{table.parts[-1].file}: nothing lies between {shown(edges[widest])} and "
-            f"{shown(edges[widest + 1])}, over a million steps. Correct the stray time."
+            f"{table.parts[-1].file}: nothing lies between {shown(times[widest])} and "
+            f"{shown(times[widest + 1])}, over a million steps. Correct the stray time."
         )
-    filling = [np.arange(edges[at], edges[at + 1], step) for at in open_gaps]
-    return np.unique(np.concatenate([stored, new, *filling]))
+    filling = [np.arange(times[at], times[at + 1], step) for at in open_gaps]
+    return np.unique(np.concatenate([times, *filling]))
+
+
+def _check_fit(url: str, stored: np.ndarray, new: np.ndarray, table: Table) -> None:
+    """Times among a day's stored ones mean another step or zone, and could not be taken out."""
+    after = np.searchsorted(stored, new)
+    inside = (after > 0) & (after < len(stored))
+    among = new[inside][np.diff(stored)[after[inside] - 1] <= DAY]
+    if len(among):
+        file = next(part.file for part in table.parts if among[0] in part.times)
+        raise InputError(
+            f"{file}: {shown(among[0])} UTC lies between the steps of {url}. Check --timezone "
+            "and --stamps or, if the file has a finer step, give another --out."
+        )
+
+
+def _are_weekdays(seconds: np.ndarray) -> np.ndarray:
+    return np.is_busday(seconds.astype("M8[s]").astype("M8[D]"))
 
 
 def _first_arrays(variables: tuple[str, ...], coords: dict[str, np.ndarray]) -> dict[str, Array]:

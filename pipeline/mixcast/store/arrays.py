@@ -32,6 +32,8 @@ class Array:
     chunks: tuple[int, ...]
     data_type: str
     attrs: dict[str, Any]
+    # zarr allows "/" or "." in chunks' keys, so an array can be rewritten beside its old self.
+    separator: str = "/"
 
     @classmethod
     def like(cls, variable: xr.Variable, chunks: Mapping[str, int], name: str) -> "Array":
@@ -52,6 +54,7 @@ class Array:
             tuple(metadata["chunk_grid"]["configuration"]["chunk_shape"]),
             metadata["data_type"],
             metadata["attributes"],
+            metadata["chunk_key_encoding"]["configuration"]["separator"],
         )
 
     def metadata(self) -> dict[str, Any]:
@@ -69,7 +72,10 @@ class Array:
             "shape": self.shape,
             "data_type": self.data_type,
             "chunk_grid": {"name": "regular", "configuration": {"chunk_shape": self.chunks}},
-            "chunk_key_encoding": {"name": "default", "configuration": {"separator": "/"}},
+            "chunk_key_encoding": {
+                "name": "default",
+                "configuration": {"separator": self.separator},
+            },
             "fill_value": "NaN" if self.dtype.kind == "f" else self.fill_value,
             "codecs": [serialiser, {"name": "blosc", "configuration": blosc}],
             "dimension_names": self.dims,
@@ -176,8 +182,8 @@ class Array:
         return np.asarray(cftime.num2date(values, _EPOCH, self.attrs["calendar"]))
 
 
-def chunk_key(name: str, cell: Cell) -> str:
-    return "/".join([name, "c", *map(str, cell)])
+def chunk_key(name: str, cell: Cell, separator: str = "/") -> str:
+    return separator.join([f"{name}/c", *map(str, cell)])
 
 
 def plain(attrs: Mapping[Any, Any]) -> dict[str, Any]:

@@ -15,7 +15,7 @@ import logging
 import secrets
 from collections.abc import Collection, Iterator, Mapping
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 from urllib.parse import quote, unquote
 
@@ -41,7 +41,7 @@ class Stage:
     def put(self, name: str, values: np.ndarray, starts: Mapping[str, int] | None = None) -> None:
         """Replace whole chunks, from a chunk's corner on. What `values` leaves out is blank."""
         for cell, data in self.arrays[name].split(values, starts or {}):
-            self.put_bytes(chunk_key(name, cell), data)
+            self.put_bytes(chunk_key(name, cell, self.arrays[name].separator), data)
 
     def put_bytes(self, key: str, data: bytes) -> None:
         self.place.write(quote(key, safe=""), data)
@@ -64,6 +64,18 @@ class Session:
     def change(self, arrays: Mapping[str, Array]) -> "Change":
         """Begin a commit after which the store holds these arrays, at these shapes."""
         return Change(self, Stage(self._aside(), dict(arrays)))
+
+    def rewritten(self, name: str, array: Array) -> Array:
+        """The array under its other keys, where every value can move and no reader sees it.
+
+        What lies there is from before the last rewrite, and was kept for readers of that time.
+        """
+        spare = replace(array, separator="." if array.separator == "/" else "/")
+        start = "c." if spare.separator == "." else "c/"
+        stale = [key for key in (self.place / name).names() if f"{key}/".startswith(start)]
+        self._lock.check()
+        self.place.remove([f"{name}/{key}" for key in stale])
+        return spare
 
     def _aside(self) -> Place:
         place = self.place / f"{PRIVATE}/{secrets.token_hex(8)}"
@@ -132,11 +144,14 @@ class Session:
         """Blank what was moved in beyond the committed shapes, or later growth would show it."""
         stage, outside = Stage(self._aside(), {}), []
         for key in journal["chunks"]:
-            name, _, position = f"{key}/".rpartition("/c/")
+            name, _, position = key.rpartition("/c")
             array = root.arrays.get(name)
             if array is None or list(array.shape) == journal["shapes"][name]:
                 continue
-            corner = np.array(position.split("/")[:-1], int) * array.chunks
+            if not position.startswith(array.separator):  # of a rewrite, which nobody reads
+                outside.append(key)
+                continue
+            corner = np.array(position.split(array.separator)[1:], int) * array.chunks
             kept = np.minimum(array.shape - corner, array.chunks)
             if (kept <= 0).any():
                 outside.append(key)

@@ -33,7 +33,7 @@ class Root:
 
     def read(self, name: str, selection: Selection | None = None) -> np.ndarray:
         def fetch(cell: tuple[int, ...]) -> bytes | None:
-            return self.place.read(chunk_key(name, cell))
+            return self.place.read(chunk_key(name, cell, self.arrays[name].separator))
 
         try:
             return self.arrays[name].gather(fetch, selection or {})

@@ -11,13 +11,11 @@ import pandas as pd
 from mixcast import history
 from mixcast.errors import InputError
 from mixcast.settings import IngestSettings, Input
-from mixcast.sources.tables import is_table
 from mixcast.sources.tables.cells import frame_sheet
 from mixcast.sources.tables.options import Options
 from mixcast.sources.tables.reader import SheetReader, assemble, read_pieces
 from mixcast.sources.tables.times import usual_step
 from mixcast.store.publish import locked
-from mixcast.store.root import kind_of, require_root
 
 log = logging.getLogger(__name__)
 
@@ -30,21 +28,14 @@ def run(source: Any, settings: IngestSettings) -> history.Ingested:
         chosen |= source.model_dump(exclude_defaults=True, exclude={"path"})
         source = source.path
     options = Options(**{field.name: chosen[field.name] for field in fields(Options)})
-    histories = []
     if isinstance(source, pd.DataFrame | pd.Series):
         pieces: Any = [SheetReader(options)(frame_sheet(source))]
     else:
-        paths = _paths(source)
-        histories = [path for path in paths if _is_history(path)]
-        pieces = read_pieces([path for path in paths if path not in histories], options)
+        pieces = read_pieces(_paths(source), options)
 
     with locked(settings.out, "history") as session, tempfile.TemporaryFile() as spill:
         step = usual_step(history.stored_times(session.root)[-48:])
         table = assemble(pieces, options, spill, step)
-        for path in reversed(histories):
-            table = table.laid_over(
-                history.as_table(require_root(path, "history"), table.variables)
-            )
         result, present, replaced = history.add(session, table)
     table.announce(present)
     if replaced:
@@ -65,7 +56,3 @@ def _paths(source: Any) -> list[Any]:
     if not all(isinstance(path, str | os.PathLike) for path in paths):
         raise InputError("ingest takes the paths of tables, or one pandas frame.")
     return paths
-
-
-def _is_history(path: Any) -> bool:
-    return not is_table(path) and not str(path).startswith("http") and kind_of(path) == "history"

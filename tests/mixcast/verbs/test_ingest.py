@@ -76,13 +76,30 @@ def test_trading_days_gain_no_weekends(tmp_path):
     assert len(stored(tmp_path / "h.zarr")) == 12
 
 
-def test_earlier_times_go_into_a_new_history(history, tmp_path):
-    day(1, "ca").to_csv(tmp_path / "old.csv")
-    with pytest.raises(InputError, match=r"old.csv.*before.*--out NEW"):
-        mixcast.ingest(tmp_path / "old.csv", out=history)
+def test_earlier_times_move_in_unseen_by_a_reader_who_came_before(history):
+    reader = xr.open_zarr(history, chunks=None)
+    assert astuple(mixcast.ingest(day(1, "ca"), out=history)) == (48, 3, 24, 1, 48, 0)
+    assert_holds(history, pd.concat([day(2), day(1, "ca")]).sort_index())
+    np.testing.assert_array_equal(reader.value, day(2))
+
+
+def test_earlier_times_of_one_variable_move_the_others_too(tmp_path):
+    mixcast.ingest(day(3).assign(zone="x"), out=tmp_path / "h.zarr", variable=["a", "b"])
+    mixcast.ingest(day(1).assign(zone="x"), out=tmp_path / "h.zarr", variable="a")
+    assert xr.open_zarr(tmp_path / "h.zarr").b[48:, 0].values.tolist() == day(3).b.tolist()
+
+
+def test_a_missed_month_can_be_added_later(tmp_path):
+    frame = pd.DataFrame({"a": [1.0, 2, 3, 4]}, pd.date_range("2024", periods=4, freq="MS"))
+    for rows in ([0, 3], [1, 2]):
+        mixcast.ingest(frame.iloc[rows], out=tmp_path / "h.zarr")
+    assert stored(tmp_path / "h.zarr").a.tolist() == [1, 2, 3, 4]
+
+
+def test_times_between_the_stored_steps_are_refused(history):
+    with pytest.raises(InputError, match="00:30 UTC lies between the steps"):
+        mixcast.ingest(day(2).shift(freq="30min"), out=history)
     assert_holds(history, day(2))
-    mixcast.ingest([history, tmp_path / "old.csv"], out=tmp_path / "new.zarr")
-    assert_holds(tmp_path / "new.zarr", pd.concat([day(2), day(1, "ca")]).sort_index())
 
 
 def test_the_later_of_two_files_wins(history, tmp_path):
@@ -114,10 +131,10 @@ def test_another_variable_is_refused(tmp_path):
         mixcast.ingest(frame, out=tmp_path / "h.zarr", variable="b")
 
 
-@given(st.lists(st.tuples(*[st.integers(0, n) for n in (1500, 700, 400, 200)]), max_size=2))
+@given(st.lists(st.tuples(*[st.integers(0, n) for n in (1500, 700, 400, 200)]), max_size=3))
 def test_any_run_of_updates_matches_pandas(tmp_path_factory, windows):
     path, expected = tmp_path_factory.mktemp("history") / "h.zarr", pd.DataFrame()
-    for run, (start, length, left, width) in enumerate([(0, 1, 0, 1), *windows]):
+    for run, (start, length, left, width) in enumerate([(1100, 1, 0, 1), *windows]):
         times = pd.date_range("2024", periods=start + length + 2, freq="h")[start:]
         values = np.random.default_rng(run).normal(size=(len(times), width + 1))
         frame = pd.DataFrame(values, times, [f"n{at}" for at in range(left, left + width + 1)])
@@ -127,12 +144,15 @@ def test_any_run_of_updates_matches_pandas(tmp_path_factory, windows):
 
 
 @pytest.mark.filterwarnings("ignore:.*fork")
-def test_a_run_killed_at_any_write_loses_nothing_and_can_be_repeated(tmp_path):
-    update = pd.concat([day(2, "b", 0.5), day(3, "bc")])
-    expected = update.combine_first(day(2)).sort_index(axis=1)
+@pytest.mark.parametrize(("first", "other"), [([2], 3), ([2], 1), ([3, 2], 4), ([3, 2], 1)])
+def test_a_run_killed_at_any_write_loses_nothing_and_can_be_repeated(tmp_path, first, other):
+    before = pd.concat(map(day, first)).sort_index()
+    update = pd.concat([day(2, "b", 0.5), day(other, "bc")])
+    expected = update.combine_first(before).sort_index(axis=1).sort_index()
     for survived in itertools.count():
         path = tmp_path / f"{survived}.zarr"
-        mixcast.ingest(day(2), out=path)
+        for number in first:
+            mixcast.ingest(day(number), out=path)
         if (child := os.fork()) == 0:
             die_at_rename(survived)
             try:
@@ -141,8 +161,8 @@ def test_a_run_killed_at_any_write_loses_nothing_and_can_be_repeated(tmp_path):
                 os._exit(0)
         was_killed = os.waitpid(child, 0)[1] != 0
         seen = stored(path)
-        assert seen.shape in [(24, 2), (48, 3)]
-        is_old, is_new = (seen == each.reindex_like(seen) for each in (day(2), expected))
+        assert seen.shape in [before.shape, expected.shape]
+        is_old, is_new = (seen == each.reindex_like(seen) for each in (before, expected))
         assert (is_old | is_new | expected.reindex_like(seen).isna()).all(axis=None)
         mixcast.ingest(update, out=path)
         assert_holds(path, expected)

@@ -51,7 +51,7 @@ class Table:
         block = np.full((len(times), len(self.labels), len(self.variables)), np.nan)
         filled, replaced = np.zeros(len(times), bool), 0
         for part in self.parts:
-            if part.times[0] > times[-1] or part.times[-1] < times[0]:
+            if not len(times) or part.times[0] > times[-1] or part.times[-1] < times[0]:
                 continue
             _, rows, own = np.intersect1d(times, part.times, True, return_indices=True)
             new, cells = part.load()[own], np.ix_(rows, part.outputs)
@@ -65,14 +65,6 @@ class Table:
                 new = np.where(np.isnan(new), old, new)
             block[cells], filled[rows] = new, True
         return block, replaced
-
-    def laid_over(self, under: "Table") -> "Table":
-        """Both tables, with this one's files counted as the later."""
-        labels = pd.Index(under.labels).append(pd.Index(self.labels)).unique()
-        moved = labels.get_indexer(self.labels)
-        parts = under.parts + [replace(part, outputs=moved[part.outputs]) for part in self.parts]
-        times = np.union1d(under.times, self.times)
-        return replace(self, times=times, labels=list(labels), parts=parts)
 
     def _disagreement(self, part: Part, time: int, output: int) -> InputError:
         other = next(each for each in self.parts if time in each.times and output in each.outputs)
