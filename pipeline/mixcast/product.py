@@ -64,6 +64,12 @@ class Product:
     def aggregate_labels(self) -> list[str]:
         return list(self.aggregates.labels) if self.aggregates else []
 
+    @property
+    def members(self) -> dict[str, int]:
+        """How many outputs each aggregate sums."""
+        counts = np.diff(self.aggregates.weights.tocsr().indptr).tolist() if self.aggregates else []
+        return dict(zip(self.aggregate_labels, counts, strict=True))
+
     def described(self) -> dict[str, Any]:
         """As recorded with an issue, and compared when it is asked for again."""
         weights = None
@@ -126,6 +132,8 @@ def produce(
         "forecast_std": published(marginals.std),
         "forecast_quantile": published(marginals.quantiles(wanted.levels)),
     }
+    if wanted.weights is not None:
+        arrays["member_weight"] = wanted.weights.T.astype(np.float32).toarray()
     is_member = wanted.weights is not None and wanted.weights.nnz > 0
     samples, totals, left = [], [], wanted.samples
     for scores in normal_scores(mixed, tied) if wanted.samples or is_member else ():

@@ -181,6 +181,11 @@ def _template(
         "latent_mean": placeholder(each | leads | latents, long_name="forecast mean of a latent"),
         "latent_std": placeholder(each | leads | latents, long_name="forecast spread of a latent"),
     }
+    if product.aggregates:
+        extra["member_weight"] = placeholder(
+            each | every | {"weight_column": len(product.aggregate_labels)},
+            long_name="weight in each aggregate, in the order of the record's members",
+        )
     if scored:
         template, scores = (
             template.assign_coords(score=np.array([*MEANINGS], object)),

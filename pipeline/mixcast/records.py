@@ -45,6 +45,7 @@ def record_of(conditioned: Conditioned, product: Product, feed: Feed) -> dict[st
         },
         "skipped": {"count": len(skipped), "outputs": source.outputs.names(skipped[:_NAMED])},
         "screened": census.screened,
+        "members": product.members,
     }
 
 

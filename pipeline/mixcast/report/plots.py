@@ -167,14 +167,14 @@ def output_fan(review: Review, output: int, issue: int, ax: Axes | None) -> Axes
     mean, quantiles = (
         review.read(f"forecast_{key}", issue, region)[:, 0] for key in ("mean", "quantile")
     )
-    recent = review.read("recent", issue, region)[:, 0] if "recent" in review.data else None
-    return _fan(review, issue, mean, quantiles, recent, review.outcome(issue, output), ax)
+    return _fan(review, issue, mean, quantiles, review.observed(issue, output), ax)
 
 
 def aggregate_fan(review: Review, aggregate: int, issue: int, ax: Axes | None) -> Axes:
     one = review.data.isel(init_time=issue, aggregate=aggregate)
+    observed = review.summed(issue).reindex(columns=[one["aggregate"].item()]).to_numpy()[:, 0]
     return _fan(
-        review, issue, one.aggregate_mean.values, one.aggregate_quantile.values, None, None, ax
+        review, issue, one.aggregate_mean.values, one.aggregate_quantile.values, observed, ax
     )
 
 
@@ -194,23 +194,22 @@ def _fan(
     issue: int,
     mean: np.ndarray,
     quantiles: np.ndarray,
-    recent: np.ndarray | None,
-    outcome: np.ndarray | None,
+    observed: np.ndarray,
     ax: Axes | None,
 ) -> Axes:
     one, ax = review.data.isel(init_time=issue), axes.styled(ax, ylabel=review.units)
-    past = one.init_time.values[None] if recent is None else one.recent_time.values
+    past = one.recent_time.values
+    recent, outcome = np.split(observed, [len(past)])
     x = axes.time_axis(ax, np.concatenate([past, one.valid_time.values]), review.clock)
     before, after = x[: len(past)], x[len(past) :]
     ax.axvline(before[-1], color=MUTED, linewidth=0.7, linestyle=(0, (2, 2)))
-    if recent is not None:
-        _line(ax, before, recent, INK, "history")
+    _line(ax, before, recent, INK, "history")
     is_median = np.isclose(review.levels, 0.5)
     centre = quantiles[:, is_median.argmax()] if is_median.any() else mean
     _line(ax, after, centre, BLUE, "median" if is_median.any() else "mean")
     for lower, upper, colour, name in bands(review.levels):
         _band(ax, after, quantiles[:, lower], quantiles[:, upper], colour, name)
-    if outcome is not None and np.isfinite(outcome).any():
+    if np.isfinite(outcome).any():
         _line(ax, after, outcome, ORANGE, "outcome")
     ax.set_xlim(x[0], x[-1] + 0.01 * (x[-1] - x[0]))
     return ax

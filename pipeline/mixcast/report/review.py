@@ -44,6 +44,7 @@ class Review:
         self.data = open_result(store)
         self._is_whole = not isinstance(store, xr.Dataset)  # a selection's scores are not its own
         self._planned: dict[int, list[Any]] = {}
+        self._summed: dict[int, pd.DataFrame] = {}
         self.record = records(self.data.isel(init_time=-1))[0]
         made_with = self.record.get("settings", {})
         reading = reading or Reading.model_construct()
@@ -112,13 +113,33 @@ class Review:
         at = zip(self.outputs.dims, self.outputs.unravel(output), strict=True)
         return {dim: slice(int(index), int(index) + 1) for dim, index in at}
 
-    def outcome(self, issue: int, output: int) -> np.ndarray | None:
-        if self.truth is None and "observed" not in self.data:
-            return None
+    def observed(self, issue: int, output: int) -> np.ndarray:
+        """One output's history and then its outcomes, NaN where they are unknown."""
         for block in self.outputs.blocks:
             if len(column := np.flatnonzero(self.outputs.flat_indices(block) == output)):
-                return self._outcomes(issue, block)[0][:, column[0]]
+                return self._observed(issue, block)[:, column[0]]
         raise IndexError(output)
+
+    def summed(self, issue: int) -> pd.DataFrame:
+        """The same for each aggregate of an issue, NaN wherever a member is unknown."""
+        if issue not in self._summed:
+            members = pd.Series(records(self.data.isel(init_time=issue))[0]["members"])
+            total, known = np.zeros((2, 1, len(members)))
+            for block in self.outputs.blocks:
+                weights = self.read("member_weight", issue, block.region)[:, : len(members)]
+                if (weights := np.nan_to_num(weights)).any():
+                    values = self._observed(issue, block)
+                    total = total + np.nan_to_num(values) @ weights
+                    known = known + np.isfinite(values).astype(float) @ (weights != 0)
+            sums = np.where(known == members.to_numpy(), total, np.nan)
+            self._summed[issue] = pd.DataFrame(sums, columns=members.index)
+        return self._summed[issue]
+
+    def _observed(self, issue: int, block: Block) -> np.ndarray:
+        later = np.full((self.data.sizes["lead_time"], block.size), np.nan)
+        if self.truth is not None or "observed" in self.data:
+            later = self._outcomes(issue, block)[0]
+        return np.vstack([self.read("recent", issue, block.region), later])
 
     @cached_property
     def averages(self) -> np.ndarray:

@@ -1,4 +1,5 @@
 import numpy as np
+import pandas as pd
 import pytest
 import xarray as xr
 from matplotlib.figure import Figure
@@ -52,3 +53,17 @@ def test_plots_that_have_nothing_to_show_say_why(prices, forecast_of, ax):
         mixcast.plot.loadings(forecast, 5, ax=ax)
     with pytest.raises(InputError, match="fits 6 outputs"):
         mixcast.plot.fan(forecast, "*", ax=ax)
+
+
+def test_an_aggregate_shows_the_sum_of_its_members_history_and_outcomes(
+    prices, forecast_of, tmp_path, ax
+):
+    prices = prices.copy()
+    prices[-6, 3] = prices[-7, 0] = np.nan  # of a member, and of an output that is none
+    weights = pd.DataFrame({"aggregate": ["x", "x", "y"], "output": [*"BCD"], "weight": [2, -1, 1]})
+    for end, rows in ((-8, weights), (-4, weights[::-1])):  # the order of the labels may change
+        forecast_of(prices[:end], aggregates=rows, out=tmp_path / "f.zarr")
+    drawn = lines(mixcast.plot.fan(tmp_path / "f.zarr", aggregate="x", truth=prices, ax=ax))
+    expected = 2 * prices.sel(node="B") - prices.sel(node="C")
+    np.testing.assert_allclose(drawn["history"][-4:], expected[-8:-4], rtol=1e-5)
+    np.testing.assert_allclose(drawn["outcome"], expected[-4:], rtol=1e-5)
