@@ -1,6 +1,6 @@
 """Tables as operators publish them and people save them, as arrays on (time, output).
 
-files -> cells -> layout -> pieces -> times -> reader
+files -> cells -> layout -> stamps -> pieces -> times -> reader
 
 Arrow's compute functions are slow to import, so they load only once a table is read.
 """

@@ -3,6 +3,7 @@
 import csv
 import io
 import lzma
+import re
 import zlib
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
@@ -13,6 +14,7 @@ from typing import Any
 
 import pandas as pd
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from mixcast.errors import InputError
 from mixcast.sources.tables.files import File
@@ -22,6 +24,8 @@ from mixcast.sources.tables.options import Options, choices
 
 HEAD_ROWS = 60
 _PREVIEW_BYTES = 2**24
+# LibreOffice separates by commas even where they are also the decimal mark.
+_CONTINENTAL = re.compile(r'\d\.\d\d?\.\d{4}.*"-?\d+,\d')
 Columns = dict[int, pa.ChunkedArray]
 Dialects = dict[str, tuple[str, Header, int]]  # by a file's first line
 
@@ -85,6 +89,8 @@ def _simplified(column: pa.ChunkedArray) -> pa.ChunkedArray:
         return column.cast(pa.float64())
     if pa.types.is_nested(column.type):
         return pa.chunked_array([pa.nulls(len(column), pa.string())])
+    if pa.types.is_timestamp(column.type) and not column.type.tz:
+        column = pc.round_temporal(column, unit="second")  # a spreadsheet's sums give 00:59:59.997
     return as_text(column)
 
 
@@ -213,11 +219,25 @@ def _delimited(file: File, options: Options, header_required: bool, known: Diale
                 f"{file.name}: the row {broken[0]}. Mend the row, or fetch the file again if it "
                 f"was cut short. A cell that contains {delimiter!r} needs quotes."
             )
+        if width - 1 in wanted:
+            _check_quotes(file, table[str(width - 1)], delimiter, width)
         return dict(zip(wanted, table.columns, strict=True))
 
     is_large = file.size > _PREVIEW_BYTES and not options.encoding
     preview = partial(load, range(width), _PREVIEW_BYTES) if is_large else None
-    return Sheet(file.name, header, load, "." if delimiter == "," else None, preview)
+    has_points = delimiter == "," and not any(map(_CONTINENTAL.search, lines[skipped:][:9]))
+    return Sheet(file.name, header, load, "." if has_points else None, preview)
+
+
+def _check_quotes(file: File, last: pa.ChunkedArray, delimiter: str, width: int) -> None:
+    """A quote left open in the last column makes one cell of all the rows that follow."""
+    for cell in last.filter(pc.greater(pc.binary_length(last), 8 + width)).unique().to_pylist():
+        first, _, rest = cell.partition("\n")
+        cells = rest.partition("\n")[0].split(delimiter)
+        if len(cells) == width and {"date", "number"} & {*map(kind_of, cells)}:
+            raise InputError(
+                f"{file.name}: the quote before {first[:60]!r} is never closed. Close or remove it."
+            )
 
 
 def _dialect(lines: list[str], header_required: bool) -> tuple[str, Header, int]:

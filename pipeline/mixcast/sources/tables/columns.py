@@ -12,9 +12,9 @@ import pyarrow.compute as pc
 
 from mixcast.errors import InputError
 from mixcast.sources.tables.cells import Sheet, as_text
-from mixcast.sources.tables.dates import parse_clock, parse_stamp
+from mixcast.sources.tables.dates import SPREADSHEET_DAY, parse_clock, parse_stamp
 from mixcast.sources.tables.header import kind_of, usual_kind
-from mixcast.sources.tables.headings import IDENTIFIER, part_named, words
+from mixcast.sources.tables.headings import DATED, IDENTIFIER, part_named, words
 from mixcast.sources.tables.numbers import is_missing, whole_number
 from mixcast.sources.tables.options import choices
 
@@ -62,12 +62,14 @@ class Column:
         part = part_named(self.name)
         if part is None or not self.sample:
             return None
+        if part == "offset":
+            return part
         if part == "stamp":  # "Time" may also hold 1 to 24, or 0030
             is_hour = all(parse_clock(cell) and len(cell) < 5 for cell in self.sample)
             return "hour" if is_hour else "epoch"
         if self.kind != "number" or (
             part == "hour"
-            and words(self.name) not in ("hr", "he", "hb")
+            and words(self.name) not in ("hr", "he", "hb", "hh")
             and all(map(parse_clock, self.sample))
         ):
             return part
@@ -112,7 +114,11 @@ def key(name: str) -> str:
 
 def is_time_of_day(cell: str) -> bool:
     clock = parse_clock(cell)
-    return bool(clock and clock.seconds is not None and (":" in cell or clock.opens_range))
+    return bool(
+        clock
+        and clock.seconds is not None
+        and (":" in cell or cell[-1] in "mM" or clock.opens_range)
+    )
 
 
 def _sample(column: pa.ChunkedArray) -> list[str]:
@@ -129,7 +135,9 @@ def _sample(column: pa.ChunkedArray) -> list[str]:
 def _kind(name: str, column: pa.ChunkedArray, sample: list[str]) -> str:
     kind = usual_kind(sample)
     if kind == "date" and all(cell.isdigit() for cell in sample):
-        return "date" if part_named(name) in ("stamp", "day") or not name else "number"
+        return "date" if DATED.search(words(name)) or part_named(name) or not name else "number"
+    if kind == "date" and all(map(SPREADSHEET_DAY.match, sample)):
+        return "clock"
     if IDENTIFIER.fullmatch(words(name)) and any(kind_of(cell) == "text" for cell in sample):
         return "text"
     if kind == "text" and sum(map(is_time_of_day, sample)) > len(sample) / 2:

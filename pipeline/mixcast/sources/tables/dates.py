@@ -21,20 +21,23 @@ _DATE = re.compile(
       | (?P<y4>(?:19|20)\d\d)(?P<m4>0\d|1[012])(?P<d4>[0-3]\d)
       | (?P<y5>\d{{4}})[-/m](?P<m5>\d\d)$
       | (?P<m6>{_MONTH}|\d\d?)[-/\ ](?P<y6>\d{{4}})$
+      | (?P<m7>{_MONTH})-(?P<y7>\d\d)$
     )""",
     re.VERBOSE,
 )
 _CLOCK = re.compile(
     r"""(?P<hour>\d\d?)(?:[:.h]?(?P<minute>[0-5]\d)(?:[:.]?(?P<second>[0-5]\d)(?:[.,]\d+)?)?)?
-    \ ?(?:(?P<half>[ap])\.?m\.?)?
+    \ ?(?:(?P<half>[ap])\.?\ ?m\.?)?
     \ ?(?:(?:utc|gmt)?\ ?(?P<sign>[-+])(?P<hours>\d\d?):?(?P<minutes>\d\d)?
          |\(?(?P<tag>[a-z*]{1,5})\)?)?
     """,
     re.VERBOSE,
 )
 _NUMBERED = re.compile(
-    r"(?:he|hb|h|hr|hour|hour ending|sp|p)?[ _]?(\d{1,3})(?:\.0)? ?([abx*]|dst)?"
+    r"(?:he|hb|h|hr|hour|hour ending|stunde|hora|ora|heure|uur|sp|p)?"
+    r"[ _]?(\d{1,3})(?:\.0)? ?([abx*]|dst)?"
 )
+SPREADSHEET_DAY = re.compile(r"^1899-12-3[01][ tT](?=\d)")  # on which a bare time is put
 _RANGE = re.compile(r" (?:-|\u2013|to) |\u2013")
 
 
@@ -77,7 +80,7 @@ def parse_epoch(text: str) -> Stamp | None:
 @lru_cache(4096)
 def parse_clock(text: str) -> Clock | None:
     """A cell or heading that holds only the time: `13:30`, `00 - 01`, `HE 7`, `3B`."""
-    text = _folded(text)
+    text = SPREADSHEET_DAY.sub("", _folded(text))
     if found := _NUMBERED.fullmatch(text):
         return Clock(number=int(found[1]), tag=found[2] or "")
     if re.fullmatch(r"[\d:.]+-[\d:.]+", text) and text.count(":") < 3:

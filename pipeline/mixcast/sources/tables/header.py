@@ -4,6 +4,7 @@ import re
 from collections import Counter
 from collections.abc import Iterable, Sequence
 from functools import lru_cache
+from itertools import accumulate
 from typing import NamedTuple
 
 from mixcast.sources.tables.dates import parse_stamp
@@ -70,11 +71,26 @@ def find_header(rows: Sequence[Row], required: bool = False) -> Header:
         and {*map(kind_of, rows[first_row])} <= {"text", "missing"}
     ):
         for column, unit in enumerate(rows[first_row][:width]):
-            if re.search(r"\b(UTC|GMT)\b", unit):
+            if re.search(r"\b(UTC|GMT|CES?T|EES?T)\b", unit):
                 names[column] += f" {unit.strip()}"
         first_row += 1
+    if len(set(named := [*filter(None, names)])) < len(named) and not required:
+        top = at if at + 1 in above else at - 1
+        names = _stacked(names, rows[top : top + 2])
     titles = tuple(cell.strip() for row in rows[:at] for cell in row if cell.strip())
     return Header(tuple(names), first_row, titles)
+
+
+def _stacked(names: list[str], rows: list[Row]) -> list[str]:
+    """Names that repeat, joined with the row beside them, in which a merged cell covers several."""
+    if len(rows) != 2 or min(map(len, rows)) < len(names):
+        return names
+    groups = accumulate(map(tidy, rows[0]), lambda left, cell: cell or left)
+    pairs = zip(names, groups, map(tidy, rows[1]), strict=False)
+    return [
+        f"{group}/{cell}" if names.count(name) > 1 and group and cell else name
+        for name, group, cell in pairs
+    ]
 
 
 def _first_record(rows: Sequence[Row], width: int) -> int:

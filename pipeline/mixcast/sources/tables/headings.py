@@ -15,10 +15,11 @@ _PARTS = {
     "year": "year|yr|yyyy|jahr|ano|anno|annee",
     "month": "month|mo|monat|mes|mese|mois",
     "day": "day|dy|tag|dia|giorno|jour",
-    "hour": "hours?|hr|he|hb|hourending|stunde|hora|ora|heures?|uur|godzina",
+    "hour": "hours?|hr|he|hb|hh|hourending|stunde|hora|ora|heures?|uur|godzina",
     "minute": "minute",
     "period": "period|periodid|periodo|interval|sp|isp|ptu",
     "stamp": "date|time|date ?time|time ?stamp|ds|dt|datum|data|fecha|epoch|unix(?: time)?",
+    "offset": "(?:utc|gmt|tz|time ?zone) offset",
     "tag": "time ?zone|tz|dst(?: ?flag)?|repeated hour(?: flag)?",
 }
 _PATTERNS = {part: re.compile(f"{_QUALIFIER}(?:{each}){_SUFFIX}") for part, each in _PARTS.items()}
@@ -28,6 +29,7 @@ LABEL = re.compile(rf"\b({_PLACE}|name|id|output|series|sensor|hub|zoneid|region
 IDENTIFIER = re.compile(
     rf"(.+ )?(id|code)|({_PLACE}|pt|unique)id|{_PLACE}|output|series|sensor|index|unnamed 0"
 )
+DATED = re.compile(r"\b(date|datum|yyyymmdd\w*)\b")
 CALENDAR = re.compile(r"week|weekday|wdy|dow|day of (week|year)|jul(ian)? day|quarter")
 PUBLISHED = re.compile(r"publish|creat|updat|modif|chang|issue|\b(init|run)\b")
 LOCAL_ZONE = re.compile(r"\b([ecmp][sdp]t|[cew]es?t|mes?z|bst|ae[sd]t)\b")

@@ -27,13 +27,14 @@ class Layout:
     hourly: bool
     end_column: int | None  # another column of stamps, whose name says that they are ends
     measure: int | None  # a column that names each row's variable
+    notes: int | None  # a last column of free text, read only to see that its quotes close
     label_names: tuple[str, ...]
     ignored: tuple[str, ...]
     label_choices: tuple[str, ...]
 
     @property
     def needed(self) -> list[int]:
-        others = {self.end_column, self.measure}
+        others = {self.end_column, self.measure, self.notes}
         used = {*self.time.values(), *self.labels, *self.values, *others}
         return sorted(at for at in used if at is not None)
 
@@ -68,7 +69,9 @@ def find_layout(sheet: Sheet, cells: Columns, options: Options) -> Layout:
         values = hours
     elif is_named:
         values = [columns[position(sheet, name, "--variable")] for name in options.variable]
-    elif labels and (options.variable or len(numbers) == 1 or any(each.varies for each in labels)):
+    elif labels and (
+        options.variable or len(numbers) == 1 or "y" in names or any(each.varies for each in labels)
+    ):
         values = [_value_column(sheet, numbers, options, measure)]
     else:
         values, wide = _named_apart(sheet, numbers), True
@@ -83,9 +86,10 @@ def find_layout(sheet: Sheet, cells: Columns, options: Options) -> Layout:
         hourly=bool(hours),
         end_column=ends[0].at if len(ends) == 1 and ends[0] not in taken and not hours else None,
         measure=measure.at if measure else None,
+        notes=columns[-1].at if columns[-1].kind in ("text", "missing") else None,
         label_names=tuple(each.name for each in labels),
         ignored=tuple(each.name for each in columns if each.name and each not in used),
-        label_choices=tuple(each.name for each in texts + ids if each.name),
+        label_choices=tuple(c.name for c in free if c.name and (c.is_whole or c.kind == "text")),
     )
 
 

@@ -17,8 +17,9 @@ MISSING = frozenset(
     | {"#n/a", "#na", "#nv", "#value!", "#wert!", "#div/0!", "#ref!", "#num!", "#name?", "#null!"}
 )
 _LOOKS_NUMERIC = re.compile(
-    r"[-+\u2212(]?[$€£]? ?-?[.,]?\d[\d.,'\u2019\s]*([eE][-+]?\d+)?(-|\)|\s?[%$€£]|\s\S{1,8})?"
+    r"[-+\u2212(]?[$€£]?\s*[-(]?[.,]?\d[\d.,'\u2019\s]*([eE][-+]?\d+)?(-|\)|\s?[%$€£]|\s\S{1,8})?"
 )
+_ACCOUNTING_ZERO = r"^[$€£]\s*-$|^-\s*[$€£]$"
 _NEGATIVE = r"^\((.*)\)$|^([^-]*\d)-$"
 
 
@@ -28,7 +29,7 @@ def is_missing(cell: str) -> bool:
 
 def looks_numeric(cell: str) -> bool:
     """True also of "12 MW", so that such a column is complained of and not passed over."""
-    return _LOOKS_NUMERIC.fullmatch(cell) is not None
+    return bool(_LOOKS_NUMERIC.fullmatch(cell) or re.match(_ACCOUNTING_ZERO, cell))
 
 
 def whole_number(cell: str) -> str:
@@ -70,6 +71,7 @@ def _spelled(
     if _first(text, r"[^-\d.,]|\d-") >= 0:
         text = pc.utf8_normalize(text, "NFKC")
         text = pc.replace_substring(text, "\N{MINUS SIGN}", "-")
+        text = pc.replace_substring_regex(text, _ACCOUNTING_ZERO, "0")
         text = pc.replace_substring_regex(text, r"\s*[$€£]\s*", "")
         text = pc.replace_substring_regex(text, _NEGATIVE, r"-\1\2")
         text = pc.replace_substring_regex(text, "[ '\u2019]", "_")

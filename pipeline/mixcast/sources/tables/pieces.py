@@ -1,6 +1,5 @@
 """One sheet as a block of values, with its stamps parsed but not yet placed in time."""
 
-import re
 import unicodedata
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -15,24 +14,12 @@ from mixcast.errors import InputError
 from mixcast.sources.tables.cells import Columns, Sheet, as_text
 from mixcast.sources.tables.clocks import Written
 from mixcast.sources.tables.columns import distinct_rows
-from mixcast.sources.tables.dates import (
-    HOUR,
-    Clock,
-    Stamp,
-    day_number,
-    parse_clock,
-    parse_epoch,
-    parse_stamp,
-)
-from mixcast.sources.tables.header import kind_of
+from mixcast.sources.tables.dates import Clock, Stamp, parse_clock, parse_stamp
 from mixcast.sources.tables.layout import Layout
 from mixcast.sources.tables.numbers import parse_numbers, tidy, whole_number
 from mixcast.sources.tables.options import Options
-from mixcast.sources.tables.timing import title_date
+from mixcast.sources.tables.stamps import stamped_rows, with_closing_midnights
 
-_SUMMARY = re.compile(
-    r"(grand |sub)?(totals?|sum|summe|gesamt|average|avg|mean|min(imum)?|max(imum)?)\b", re.I
-)
 MAX_SPARSE_CELLS = 2**27
 
 
@@ -50,7 +37,7 @@ def read_piece(sheet: Sheet, layout: Layout, columns: Columns, options: Options)
     if layout.measure is not None:
         chosen = pc.equal(columns[layout.measure], options.variable[0])
         columns = {at: columns[at].filter(chosen) for at in layout.needed}
-    stamp_codes, texts, stamps, columns = _stamped_rows(sheet, layout, columns)
+    stamp_codes, texts, stamps, columns = stamped_rows(sheet, layout, columns, options)
     values = _values(sheet, layout, columns, options, stamp_codes, texts)
 
     variables = tuple(options.variable) or ("value",)
@@ -68,7 +55,7 @@ def read_piece(sheet: Sheet, layout: Layout, columns: Columns, options: Options)
     if layout.labels:
         block, labels = _checked_labels(sheet, block, labels)
 
-    headings = [names[at] for part, at in layout.time.items() if part != "tag"]
+    headings = [names[at] for part, at in layout.time.items() if part not in ("tag", "offset")]
     if layout.hourly:
         hours = [names[at] for at in layout.values]
         clocks = [parse_clock(hour) or Clock() for hour in hours]
@@ -90,102 +77,13 @@ def read_piece(sheet: Sheet, layout: Layout, columns: Columns, options: Options)
         file=sheet.name,
         headings=tuple(headings),
         texts=texts,
-        stamps=stamps,
+        stamps=with_closing_midnights(stamps),
         repeats=repeats,
         blank=np.isnan(block).all(axis=(1, 2)),
         counts_periods="period" in layout.time and "hour" not in layout.time,
         twin=twin,
     )
     return Piece(layout, written, labels, variables, block)
-
-
-def _stamped_rows(
-    sheet: Sheet, layout: Layout, columns: Columns
-) -> tuple[np.ndarray, list[str], list[Stamp], Columns]:
-    """Parses each distinct stamp once, and drops the notes, totals and repeated headers."""
-    parts = {part: columns[at] for part, at in layout.time.items()}
-    if not {"stamp", "year"} & parts.keys():
-        rows = len(columns[layout.values[0]])
-        parts["stamp"] = pa.chunked_array([pa.repeat(title_date(sheet) or "", rows)])
-    codes, cells = distinct_rows(list(parts.values()))
-    texts = [" ".join(each).strip() for each in zip(*cells, strict=True)]
-    for part, written in zip(parts, cells, strict=True):
-        if part == "hour" and any(len(cell) == 4 and cell.isdigit() for cell in written):
-            written[:] = (
-                cell.zfill(4) if cell.isdigit() else cell for cell in written
-            )  # 30 is 00:30
-    if list(parts) == ["stamp"]:
-        stamps = [parse_stamp(text) or parse_epoch(text) for text in texts]
-    else:
-        quarters = _parts_of_an_hour(sheet, dict(zip(parts, cells, strict=True)))
-        stamps = [
-            _combined(dict(zip(parts, each, strict=True)), quarters)
-            for each in zip(*cells, strict=True)
-        ]
-    good = np.array([stamp is not None for stamp in stamps], bool)
-    if not good.all():
-        for row in np.flatnonzero(~good[codes]):
-            _check_is_no_record(sheet, layout, columns, int(row), texts[codes[row]])
-        kept = good[codes]
-        columns = {at: columns[at].filter(kept) for at in layout.needed}
-        codes = (np.cumsum(good) - 1)[codes[kept]]
-    if not good.any():
-        raise InputError(f"{sheet.name}: no row has a time and values. Export or fetch it again.")
-    texts = [text for text, stamp in zip(texts, stamps, strict=True) if stamp]
-    return codes, texts, [stamp for stamp in stamps if stamp], columns
-
-
-def _parts_of_an_hour(sheet: Sheet, cells: dict[str, list[str]]) -> int:
-    """How many intervals make an hour, where one column numbers hours and another their parts."""
-    if not {"hour", "period"} <= cells.keys():
-        return 1
-    most = max((int(cell) for cell in cells["period"] if cell.strip().isdecimal()), default=0)
-    if most not in (0, 4, 12):
-        raise InputError(
-            f"{sheet.name}: it has hours and also intervals numbered up to {most}. Name the "
-            "date and just one of the two, each with --time-column."
-        )
-    return most or 1
-
-
-def _combined(cell: dict[str, str], parts_of_an_hour: int) -> Stamp | None:
-    """One stamp from the columns that hold its parts."""
-    cell = {part: whole_number(text.strip()) for part, text in cell.items()}
-    if "stamp" in cell:
-        stamp = parse_stamp(cell["stamp"]) or parse_epoch(cell["stamp"])
-    else:
-        day = day_number(cell["year"], cell.get("month", "1"), cell.get("day", "1"))
-        stamp = None if day is None else Stamp((day,) * 3, Clock())
-    within = cell.get("hour", cell.get("period"))
-    clock = stamp and (stamp.clock if within is None else parse_clock(within))
-    if stamp is None or clock is None:
-        return None
-    if (hour := clock.number) is not None and ("minute" in cell or parts_of_an_hour > 1):
-        if not (part := cell.get("minute", cell.get("period", ""))).isdecimal():
-            return None
-        if "minute" in cell:
-            clock = Clock(hour * HOUR + int(part) * 60)
-        else:
-            start = (hour - 1) * HOUR + (int(part) - 1) * HOUR // parts_of_an_hour
-            clock = Clock(start, opens_range=True)
-    return Stamp(stamp.days, clock._replace(tag=cell.get("tag", "").lower() or clock.tag))
-
-
-def _check_is_no_record(
-    sheet: Sheet, layout: Layout, columns: Columns, row: int, text: str
-) -> None:
-    cells = {at: tidy(str(columns[at][row].as_py() or "")) for at in layout.needed}
-    if any(_SUMMARY.match(cell) for cell in cells.values()):
-        return
-    for at in layout.values:
-        if kind_of(cells[at]) == "number" and cells[at] != sheet.header.names[at]:
-            fault = f"{text!r} is not a date and time" if text else "the time is blank"
-            if re.fullmatch(r"[2-6]\d{4}([., ].*)?", text):
-                fault += " (in a spreadsheet, format the column as dates)"
-            raise InputError(
-                f"{sheet.name}, row {row + 1} of the data: {fault}. Write it like "
-                "2024-01-31 13:00, remove the row, or name another column with --time-column."
-            )
 
 
 def _values(

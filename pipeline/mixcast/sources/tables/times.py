@@ -76,9 +76,26 @@ def _date_order(files: Sequence[Written], given: str | None) -> int:
     for each in files:
         each.refuse(
             np.ptp(each.days[:, possible], axis=1) > 0,
-            f"could have its day and month either way round. Add {flags}.",
+            f"could have its day, month and year in more than one order. Add {flags}.",
         )
+        _refuse_half_converted(each, possible[0])
     return possible[0]
+
+
+def _refuse_half_converted(file: Written, order: int) -> None:
+    """A spreadsheet set to the other order swaps the dates that it can, and leaves the rest."""
+    is_left = np.isnan(file.days[:, :2]).any(axis=1)
+    is_converted = np.ptp(file.days, axis=1) == 0
+    if is_left.any() and (is_left | is_converted).all():
+        dates = file.days[:, order].astype("M8[D]")
+        swappable = dates - dates.astype("M8[M]") < np.timedelta64(12, "D")
+        file.refuse(
+            is_converted
+            & swappable[is_converted].all()
+            & (np.abs(np.diff(file.days[:, order])).max(initial=0) > 14),
+            f"is written unlike {file.texts[int(is_left.argmax())]!r}, as when a spreadsheet has "
+            "swapped day and month where it could. Use the file as it was published.",
+        )
 
 
 def _are_dates(files: Sequence[Written], order: int) -> bool:
@@ -214,5 +231,7 @@ def _to_starts(
                 "them. Give more rows, or add --stamps start to keep the stamps as they are."
             )
         else:
-            starts.append(np.where(times == NO_TIME, times, times - step))
+            short = -times % 300  # an end may be written as 00:59 or 00:59:59
+            ends = times + short * (np.isin(short, (1, 60)) & (step % 300 == 0))
+            starts.append(np.where(times == NO_TIME, times, ends - step))
     return starts

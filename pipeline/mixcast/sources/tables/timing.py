@@ -13,7 +13,7 @@ from mixcast.sources.tables.options import Options, choices, listing
 def time_columns(
     sheet: Sheet, columns: list[Column], options: Options, hourly: bool
 ) -> dict[str, Column]:
-    """By the part that each holds: stamp, year, month, day, hour, minute, period or tag."""
+    """By the part that each holds: stamp, year, month, day, hour, minute, period, tag or offset."""
     given = [columns[position(sheet, name, "--time-column")] for name in options.time_column]
     found: dict[str | None, list[Column]] = {}
     for column in given or columns:
@@ -37,8 +37,10 @@ def time_columns(
             "an hour, or for a year, a month, a day and an hour."
         )
     time |= {part: _best(sheet, found[part]) for part in wanted if part in found}
-    tag = next((column for column in columns if column.part == "tag"), None)
-    return time | ({"tag": tag} if tag else {})
+    if all(utc_offset_named(column.name) is None for column in time.values()):
+        zone = next((column for column in columns if column.part in ("tag", "offset")), None)
+        time |= {str(zone.part): zone} if zone else {}
+    return time
 
 
 def hour_columns(names: Sequence[str]) -> list[int]:
@@ -81,6 +83,9 @@ def _best(sheet: Sheet, candidates: list[Column]) -> Column:
     top = max(map(merit, candidates))
     best = [column for column in candidates if merit(column) == top]
     if any(column.sample != best[0].sample for column in best):
-        flags = choices("--time-column", (column.name for column in best))
+        names = [column.name for column in best]
+        if len({*names} - {""}) < len(names):
+            names = [str(column.at + 1) for column in best]
+        flags = choices("--time-column", names)
         raise InputError(f"{sheet.name}: several columns hold times. Add {flags}.")
     return best[0]
