@@ -19,7 +19,7 @@ SAMPLES, PAIRS = 100, 2000
 def weights_for(data: xr.DataArray, rng: np.random.Generator) -> pd.DataFrame:
     """Sums of random outputs, and spreads between random outputs and between the most alike."""
     labels, rows = data[data.dims[1]].values, []
-    alike = np.corrcoef(np.diff(data.values[:1000], axis=0).T)
+    alike = pd.DataFrame(data.values[:1000]).diff().corr().fillna(-1).to_numpy(copy=True)
     alike[alike > 1 - 1e-9] = -1
     for number in range(40):
         members = rng.choice(len(labels), rng.integers(3, len(labels)), replace=False)

@@ -8,18 +8,18 @@ import numpy as np
 from numpy.typing import NDArray
 
 from mixcast.errors import InputError
-from mixcast.settings import Modelling, Publishing
+from mixcast.settings import BacktestSettings, ForecastSettings
 from mixcast.sources import Outputs
 from mixcast.stages.marginals import Marginals
 from mixcast.stages.mix import Mixed
-from mixcast.stages.paths import Dependence, normal_scores
+from mixcast.stages.paths import ROUND, Dependence, sample
 from mixcast.tasks import Additive
 
 if TYPE_CHECKING:
     from mixcast.sources.aggregates import Aggregates
 
 SHOWN_LATENTS = 6
-_AGGREGATE_PATHS = 400
+_VALUES_AT_ONCE = 2**20
 _MOST_PATH_VALUES = 2**27  # in one task: half a gigabyte
 
 
@@ -33,9 +33,9 @@ class Product:
     seed: int
 
     @classmethod
-    def of(cls, settings: Any, outputs: Outputs, horizon: int) -> "Product":
-        assert isinstance(settings, Publishing)
-        assert isinstance(settings, Modelling)
+    def of(
+        cls, settings: ForecastSettings | BacktestSettings, outputs: Outputs, horizon: int
+    ) -> "Product":
         aggregates = None
         if settings.aggregates is not None:
             from mixcast.sources.aggregates import open_aggregates
@@ -58,7 +58,7 @@ class Product:
     @property
     def paths(self) -> int:
         """How many joint paths are drawn. Sums take their spread from them."""
-        return max(self.samples, _AGGREGATE_PATHS if self.aggregates else 0)
+        return max(self.samples, 2 * ROUND if self.aggregates else 0)
 
     @property
     def aggregate_labels(self) -> list[str]:
@@ -81,7 +81,12 @@ class Product:
 
     def by_block(self, outputs: Outputs) -> list["Wanted"]:
         return [
-            Wanted(self.levels, self.samples, self.aggregates and self.aggregates.for_block(block))
+            Wanted(
+                self.levels,
+                self.samples,
+                self.paths,
+                self.aggregates and self.aggregates.for_block(block),
+            )
             for block in outputs.blocks
         ]
 
@@ -92,6 +97,7 @@ class Wanted:
 
     levels: NDArray
     samples: int
+    paths: int
     weights: Any  # sparse (aggregates, outputs), or None
 
 
@@ -103,12 +109,10 @@ class Sums(Additive):
     paths: NDArray
 
     def summaries(self, levels: NDArray) -> dict[str, NDArray]:
-        # The paths give the shape, and are moved so that means add up exactly.
-        paths = self.paths + (self.mean - self.paths.mean(axis=-1))[..., None]
         return {
             "aggregate_mean": self.mean.T,
-            "aggregate_std": paths.std(axis=-1).T,
-            "aggregate_quantile": np.quantile(paths, levels, axis=-1).T,
+            "aggregate_std": self.paths.std(axis=-1).T,
+            "aggregate_quantile": np.quantile(self.paths, levels, axis=-1).T,
         }
 
 
@@ -122,9 +126,9 @@ def produce(
 ) -> tuple[dict[str, NDArray], Sums | None]:
     """A block's variables, by their names in the store, and its part of the aggregates."""
 
-    def published(values: NDArray) -> NDArray:
-        values = values[leads].astype(np.float32)
-        values[:, skipped] = np.nan
+    def published(values: NDArray, outputs: NDArray | slice = slice(None)) -> NDArray:
+        values = values[leads].astype(np.float32, copy=False)
+        values[:, skipped[outputs]] = np.nan
         return values
 
     arrays = {
@@ -135,16 +139,22 @@ def produce(
     if wanted.weights is not None:
         arrays["member_weight"] = wanted.weights.T.astype(np.float32).toarray()
     is_member = wanted.weights is not None and wanted.weights.nnz > 0
-    samples, totals, left = [], [], wanted.samples
-    for scores in normal_scores(mixed, tied) if wanted.samples or is_member else ():
-        paths = published(marginals.from_normal(scores))
-        samples.append(paths[:, :, :left].copy())
-        left = max(left - paths.shape[-1], 0)
-        if is_member:
-            by_output = paths.transpose(1, 0, 2).reshape(paths.shape[1], -1)
-            totals.append((wanted.weights @ by_output).reshape(-1, len(leads), paths.shape[-1]))
+    drawn = np.arange(len(skipped) if wanted.samples else 0)
     if wanted.samples:
-        arrays["forecast_sample"] = np.concatenate(samples, axis=-1)
-    if not is_member:
-        return arrays, None
-    return arrays, Sums(wanted.weights @ arrays["forecast_mean"].T, np.concatenate(totals, axis=-1))
+        arrays["forecast_sample"] = np.empty((len(leads), len(drawn), wanted.samples), np.float32)
+    elif is_member:
+        drawn = np.unique(wanted.weights.indices)
+    totals = np.zeros((wanted.weights.shape[0], len(leads), wanted.paths)) if is_member else None
+    width = max(_VALUES_AT_ONCE // (len(leads) * max(wanted.paths, 2 * ROUND)), 1)
+    for some in (drawn[at : at + width] for at in range(0, len(drawn), width)):
+        paths = published(sample(mixed, marginals, tied, some), some)
+        if wanted.samples:
+            arrays["forecast_sample"][:, some] = paths[:, :, : wanted.samples]
+        if totals is not None:
+            weights = wanted.weights[:, some]
+            touched = np.flatnonzero(np.diff(weights.indptr))
+            sums = weights[touched] @ paths.transpose(1, 0, 2).reshape(len(some), -1)
+            totals[touched] += sums.reshape(-1, *totals.shape[1:])
+    return arrays, None if totals is None else Sums(
+        wanted.weights @ arrays["forecast_mean"].T, totals
+    )
