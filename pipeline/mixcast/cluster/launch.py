@@ -78,7 +78,7 @@ def launch(spec: str, workers: int | None) -> Iterator[OnCluster]:
                 f"Cannot connect to {name}: {error} For TLS, give a cluster file with a tls table."
             ) from None
         stack.callback(client.close)
-        yield OnCluster(client, name, file.wait)
+        yield OnCluster(client, name, file.wait, own=client.cluster)
 
 
 def _read(spec: str) -> ClusterFile:
@@ -141,7 +141,14 @@ def _start(
 @contextmanager
 def _quiet() -> Iterator[None]:
     """Dask logs a traceback for each fault, which it either mends or raises anyway."""
-    loggers = [logging.getLogger(name) for name in ("distributed", "tornado", "asyncio")]
+    names = (
+        "distributed",
+        "distributed.client",
+        "distributed.gc",
+        "tornado.application",
+        "asyncio",
+    )
+    loggers = [logging.getLogger(name) for name in names]
     levels = [logger.level for logger in loggers]
     for logger in loggers:
         logger.setLevel(logging.CRITICAL)

@@ -12,7 +12,7 @@ from pathlib import Path
 from typing import Any
 
 import dask
-from distributed import Client, Future, KilledWorker, LocalCluster, futures_of
+from distributed import Client, Future, KilledWorker, LocalCluster, SpecCluster, futures_of
 from distributed.client import FutureCancelledError
 from distributed.comm import CommClosedError
 from threadpoolctl import threadpool_limits
@@ -34,7 +34,11 @@ _LIBRARIES = ("numpy", "scipy", "numba", "xarray", "zarr")
 
 
 class OnCluster(Runner):
-    def __init__(self, client: Client, description: str, patience: float = WAIT_SECONDS) -> None:
+    def __init__(
+        self, client: Client, description: str, patience: float = WAIT_SECONDS, own: Any = None
+    ) -> None:
+        """`own` is the cluster, if this run started it."""
+        self._own = own
         self.client, self.description, self._patience = client, description, patience
         self._locations: list[str] = []
         self._checked: set[str] = set()
@@ -90,12 +94,17 @@ class OnCluster(Runner):
         if self.client.status != "running":
             raise CommClosedError
         addresses = set(self.client.nthreads())
+        if isinstance(self._own, SpecCluster) and len(self._own.workers) < len(
+            self._own.worker_spec
+        ):
+            # Dask gives up on a batch job that ends, and on a process that dies as it starts.
+            self._own.scale(len(self._own.worker_spec))
         self.workers = max(len(addresses), 1)
         if addresses:
             self._last_seen = time.monotonic()
         elif time.monotonic() - self._last_seen > self._patience:
             raise TryAgainError(
-                f"{self.description} has had no workers for {self._patience:g} s. Start some, or "
+                f"For {self._patience:g} s, {self.description} has had no workers. Start some, or "
                 "raise `wait` in a cluster file, and run again."
             )
         if new := addresses - self._checked:

@@ -13,7 +13,7 @@ import xarray as xr
 from mixcast.errors import InputError
 from mixcast.store.places import Location
 from mixcast.store.publish import Change, Session, locked
-from mixcast.store.root import Layout, Root
+from mixcast.store.root import Layout, Root, open_dataset
 from mixcast.store.schema import FIXED_DIMS, FIXED_PREFIXES, RECORD, encode_records
 from mixcast.store.writer import Writer, arrays_like
 
@@ -30,6 +30,12 @@ def layout_of(root: Root) -> Layout:
     dims, mean = root.attrs["output_dims"], root.arrays["forecast_mean"]
     names = [*dims, *root.attrs["output_coords"]]
     return Layout(root.coordinates(names), dict(zip(dims, mean.chunks[2:], strict=True)))
+
+
+def open_issue(location: Location, init_time: Any) -> xr.Dataset:
+    """One issue, lazily. It is picked before Dask sees it, whose work grows with every issue."""
+    issue = open_dataset(location, chunks=None).sel(init_time=[init_time])
+    return issue.chunk(issue["forecast_quantile"].encoding["preferred_chunks"])
 
 
 def read_record(root: Root, issue: int) -> dict[str, Any]:

@@ -17,10 +17,9 @@ from mixcast.publishing import publish
 from mixcast.records import digests_of, require_same
 from mixcast.settings import ForecastSettings
 from mixcast.sources import Source, Stamp, parse_duration
-from mixcast.store.forecasts import ForecastStore, forecast_store
+from mixcast.store.forecasts import ForecastStore, forecast_store, open_issue
 from mixcast.store.models import model_store, open_model
 from mixcast.store.places import redact
-from mixcast.store.root import open_dataset
 from mixcast.tasks import Workspace, open_workspace
 from mixcast.verbs.common import (
     cpu_seconds,
@@ -57,7 +56,7 @@ def run(data: Any, settings: ForecastSettings) -> xr.Dataset:
             made = [job.issue(time, is_missed=time != init_time) for time in due]
     if settings.out is None:
         return made[-1]
-    return open_dataset(settings.out).sel(init_time=[init_time])
+    return open_issue(settings.out, init_time)
 
 
 def describe(issue: xr.Dataset, settings: ForecastSettings) -> str:

@@ -84,7 +84,7 @@ def test_no_worker_ever_arrives(job, scheduler, tmp_path):
     out, file = tmp_path / "out.zarr", tmp_path / "cluster.toml"
     with scheduler() as (_, address):
         file.write_text(f"address = '{address}'\nwait = 2")
-        with pytest.raises(TryAgainError, match="has had no workers for 2 s"):
+        with pytest.raises(TryAgainError, match=r"For 2 s, .* has had no workers"):
             mixcast.forecast(job.file, cluster=file, out=out)
     assert not out.exists()
 
@@ -112,7 +112,7 @@ def test_losing_the_scheduler_or_the_last_worker_exits_75(
         {"scheduler": process, "worker": worker}[victim].kill()
         _, log = command.communicate(timeout=90)
     assert command.returncode == 75, log
-    assert "Traceback" not in log
+    assert "Traceback" not in log, log
     assert not out.exists()
 
 
@@ -143,7 +143,7 @@ def test_a_signal_leaves_no_worker_behind(job, survivors, tmp_path, send, number
     send(command.pid, number)
     _, log = command.communicate(timeout=60)
     assert command.returncode == status, log
-    assert "Traceback" not in log
+    assert "Traceback" not in log, log
     assert survivors(command) == []
     assert out.exists() == (number == signal.SIGKILL)
     mixcast.forecast(job.file, out=out)

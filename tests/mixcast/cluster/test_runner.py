@@ -5,6 +5,7 @@ import subprocess
 import sys
 from pathlib import Path
 
+import dask
 import psutil
 import pytest
 from dask import delayed
@@ -93,6 +94,16 @@ def test_auto_uses_the_callers_client_and_leaves_it_open(local):
         assert client.status == "running"
         with connect("none") as runner:
             assert runner.compute(delayed(os.getpid)()) == (os.getpid(),)
+
+
+def test_a_worker_that_dask_gives_up_on_is_replaced():
+    with (
+        dask.config.set({"distributed.deploy.lost-worker-timeout": "10ms"}),
+        connect("local", 1) as runner,
+    ):
+        (nanny,) = runner.client.cluster.workers.values()
+        runner.client.sync(nanny.close)
+        assert runner.compute(delayed(abs)(-1)) == (1,)
 
 
 def test_a_script_needs_no_main_guard_and_a_small_job_no_distributed(tmp_path):

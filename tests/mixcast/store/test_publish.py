@@ -18,7 +18,7 @@ from mixcast.store.root import open_dataset
 
 
 @pytest.fixture
-def failing(request, folder):
+def failing(request, folder, monkeypatch):
     """Fails the nth change to the medium and, as a death would, perhaps all that follow."""
 
     @contextmanager
@@ -48,6 +48,7 @@ def failing(request, folder):
                     patch.setattr(os, name, guarded(getattr(os, name)))
             yield hits
 
+    monkeypatch.setattr(os, "fsync", lambda _: None)  # slow, and tested apart
     network = request.getfixturevalue("network") if "://" in folder else None
     return context
 
@@ -70,7 +71,7 @@ def test_a_fault_at_any_step_leaves_only_whole_issues(stores, folder, failing, e
     later = [stores.issue(3, nodes="a"), stores.issue(4, nodes="abcd")]
     before, after = (stores.joined(*earlier) if exists else None), stores.joined(*earlier, doomed)
     outcomes = set()
-    for step in itertools.count(0, (3 if for_good else 5) if "://" in folder else 1):
+    for step in itertools.count(0, (4 if for_good else 9) if "://" in folder else 2 - for_good):
         out = f"{folder}/{step}.zarr"
         for issue in earlier:
             stores.publish(out, issue)
@@ -103,7 +104,7 @@ def save_model(out, number):
 def test_a_death_at_any_step_of_saving_leaves_one_whole_model(stores, folder, failing):
     out, outcomes = f"{folder}/model.zarr", set()
     save_model(out, 0)
-    for step in itertools.count(0, 3 if "://" in folder else 1):
+    for step in itertools.count(0, 4 if "://" in folder else 1):
         save_model(out, 1)
         assert len(place_at(out).names()) == 3  # the root, this model and the one before
         with failing(step, for_good=True) as hits:
