@@ -14,6 +14,7 @@ from mixgp.covariance.periodic import Cosine, Periodic
 from mixgp.covariance.radial import EQ, Matern12, Matern32, Matern52, Radial, RationalQuadratic
 from mixgp.covariance.simple import Linear, White
 from mixgp.covariance.text import parse_kernel
+from mixgp.decoupled.coupled import Coupled
 from mixgp.decoupled.results import LatentPosterior, Mixed, Summary
 from mixgp.decoupled.steps import Decoupling
 from mixgp.inference.bayesian import BayesianMixing, MixingPosterior
@@ -39,6 +40,7 @@ from mixgp.multioutput.orthogonal import Orthogonal, principal_components
 from mixgp.multioutput.pairs import Grid, Pairs, gather
 from mixgp.multioutput.separable import Coregion, OnCoordinates, Separable
 from mixgp.multioutput.slfm import SLFM
+from mixgp.multioutput.unmixing import Unmixing
 from mixgp.multioutput.views import MatrixValued, matrix_valued
 from mixgp.process import GP
 from mixgp.series import Predictor, draw, fit_kernel, log_density, predictor, scaled
@@ -60,6 +62,7 @@ __all__ = [
     "Constant",
     "Coregion",
     "Cosine",
+    "Coupled",
     "Decoupling",
     "Dense",
     "DynamicMixing",
@@ -110,6 +113,7 @@ __all__ = [
     "Sum",
     "Summary",
     "Toeplitz",
+    "Unmixing",
     "White",
     "bounded",
     "draw",

@@ -24,7 +24,8 @@ from mixcast.sources import Stamp
 from mixcast.stages import spans
 from mixcast.stages.calibrate import Calibration
 from mixcast.stages.choose import choose_recipe
-from mixcast.stages.families import FAMILIES
+from mixcast.stages.coupled import MOST_COUPLED, coupled
+from mixcast.stages.families import FAMILIES, check_family
 from mixcast.stages.infer import (
     Process,
     fit_kernel,
@@ -191,12 +192,8 @@ def fit(
 
 def _given_mixing(window: Window, settings: Modelling) -> Any:
     """The mixing as a sparse (latents, outputs) matrix, unless it is to be learned."""
-    outputs, family = window.source.outputs, FAMILIES[settings.family]
-    if outputs.size > family.most_outputs:
-        raise InputError(
-            f"--family {settings.family} handles up to {family.most_outputs:,} outputs, and "
-            f"{window.source.description} has {outputs.size:,}. {family.alternative}"
-        )
+    source, outputs, known = window.source, window.source.outputs, window.known
+    check_family(settings.family, source.description, outputs.size, known.span, known.periods)
     if settings.family == "igp":
         import scipy.sparse
 
@@ -289,7 +286,14 @@ def _fit_process(
     warm = dict(enumerate(previous.process.latents)) if previous and same else {}
     kernels = [task(latents[:, at : at + 1], start, warm.get(at)) for at in range(count)]
     last = previous.process.private if previous and same else None
-    return delayed(Process)(tuple(kernels), task(private, family.private or start, last))
+    process = delayed(Process)(tuple(kernels), task(private, family.private or start, last))
+    if not (family.coupling and count):
+        return process
+    unmixing, unmixed = delayed(family.coupling.fit, nout=2)(
+        process, latents, window.known.first_step + window.steps, window.known.periods, context
+    )
+    kernels = [task(unmixed[:, at : at + 1], start, None) for at in range(min(count, MOST_COUPLED))]
+    return delayed(coupled)(process, unmixing, tuple(kernels))
 
 
 def _parsed(text: str) -> mixgp.Kernel:
@@ -330,4 +334,4 @@ def _learn_calibration(
         origins,
         vintages,
     )
-    return learn_calibration(past, process, context, settings)
+    return learn_calibration(past, process.starting_at(design.known.first_step), context, settings)

@@ -133,12 +133,13 @@ def _prepare_project_infer(issue: Issue, product: Product, hold: bool) -> list[D
         steps, model.about.span
     )
     draws = 0 if from_errors else product.paths
-    decoupling = constant(model.process.decoupling(steps, model.about.span, draws, seed))
+    process = model.process.starting_at(issue.window.known.first_step)
+    decoupling = constant(process.decoupling(steps, model.about.span, draws, seed))
 
     design = delayed(model.recipe.design)(constant(issue.window.known))
     blocks = prepare_blocks(model, issue.window, design)
     longest, posterior = project_and_infer(decoupling, blocks, len(model.process.latents))
-    pooled = constant(model.process), constant(model.calibration)
+    pooled = constant(process), constant(model.calibration)
     inferred = delayed(_share)(decoupling, posterior, design, *pooled, product.paths - draws, seed)
 
     census = tree_sum([delayed(_count)(block) for block in blocks])

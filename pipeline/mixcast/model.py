@@ -13,6 +13,7 @@ import mixgp
 from mixcast.sources import Clock, Outputs, Stamp
 from mixcast.sources.outputs import find_labels
 from mixcast.stages.calibrate import Calibration
+from mixcast.stages.coupled import unmixing_from_json, unmixing_to_json
 from mixcast.stages.infer import Process
 from mixcast.stages.inputs import State
 from mixcast.stages.prepare import Recipe
@@ -81,6 +82,7 @@ class Model:
             "clock": self.clock.to_dict(),
             "latents": [str(kernel) for kernel in self.process.latents],
             "private": str(self.process.private),
+            "unmixing": self.process.unmixing and unmixing_to_json(self.process.unmixing),
         }
         for part in ("recipe", "calibration"):
             values = {
@@ -93,12 +95,13 @@ class Model:
     def load(cls, saved: SavedModel) -> "Model":
         stored, arrays = saved.metadata, saved.shared
         latents = tuple(map(mixgp.parse_kernel, stored["latents"]))
+        unmixing = stored["unmixing"] and unmixing_from_json(stored["unmixing"])
         return cls(
             About(**stored["about"]),
             Clock.from_dict(stored["clock"]),
             Recipe(**_with_arrays(stored["recipe"], arrays)),
             arrays["rotation"],
-            Process(latents, mixgp.parse_kernel(stored["private"])),
+            Process(latents, mixgp.parse_kernel(stored["private"]), unmixing),
             Calibration(**_with_arrays(stored["calibration"], arrays)),
             Outputs(saved.layout.coords, saved.layout.chunks),
             saved.reader,

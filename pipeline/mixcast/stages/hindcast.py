@@ -16,13 +16,18 @@ class Hindcaster:
 
     private: NDArray  # (span, memory)
     latents: NDArray  # (latents, span, memory)
+    unmixing: mixgp.Unmixing | None  # with it, the leading weights are those of its own latents
 
     def shared(self, series: NDArray, origins: NDArray) -> NDArray:
         """What each latent adds to the private kernel's forecast: (origins, span, latents)."""
-        memory = self.private.shape[1]
-        padded = np.pad(series.T.astype(np.float32), ((0, 0), (memory - 1, 0)))
-        windows = np.lib.stride_tricks.sliding_window_view(padded, memory, axis=1)[:, origins]
-        return ((self.latents - self.private) @ windows.transpose(0, 2, 1)).transpose(2, 1, 0)
+        shared = _applied(self.latents - self.private, series, origins)
+        if self.unmixing:
+            count = len(self.unmixing.latents)
+            leading = series[:, :count]
+            own = _applied(self.latents[:count], self.unmixing.unmix(leading), origins)
+            together = self.unmixing.remix(own[..., None], leading, origins)[..., 0]
+            shared[..., :count] = together - _applied(self.private, leading, origins)
+        return shared
 
     def forecasts(
         self, completed: NDArray, rows: NDArray, shared: NDArray, origins: NDArray
@@ -37,6 +42,14 @@ class Hindcaster:
 
 @lru_cache(maxsize=4)
 def hindcaster(process: Process, memory: int, span: int) -> Hindcaster:
-    kernels = (process.private, *process.latents)
+    leading = process.unmixing.latents if process.unmixing else ()
+    kernels = (process.private, *leading, *process.latents[len(leading) :])
     weights = np.array([mixgp.predictor(k, memory, span).weights for k in kernels], np.float32)
-    return Hindcaster(weights[0], weights[1:])
+    return Hindcaster(weights[0], weights[1:], process.unmixing)
+
+
+def _applied(weights: NDArray, series: NDArray, origins: NDArray) -> NDArray:
+    memory = weights.shape[-1]
+    padded = np.pad(series.T.astype(np.float32), ((0, 0), (memory - 1, 0)))
+    windows = np.lib.stride_tricks.sliding_window_view(padded, memory, axis=1)[:, origins]
+    return (weights @ windows.transpose(0, 2, 1)).transpose(2, 1, 0)

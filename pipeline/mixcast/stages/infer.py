@@ -1,6 +1,6 @@
 """Stage 3: the latent processes. Their kernels are fitted here, and mixgp conditions them."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
@@ -29,14 +29,18 @@ class Process:
 
     latents: tuple[Kernel, ...]
     private: Kernel
+    unmixing: mixgp.Unmixing | None = None  # in families that couple the leading latents
+
+    def starting_at(self, step: int) -> "Process":
+        """For series that begin at this step of the clock, on which a mixing may depend."""
+        return replace(self, unmixing=self.unmixing and replace(self.unmixing, start=step))
 
     def decoupling(
         self, context: int, span: int | None, samples: int = 0, seed: int = 0
     ) -> mixgp.Decoupling:
         """For the `span` steps after a context or, with no span, for the context's own gaps."""
-        return mixgp.Decoupling(
-            self.latents, self.private, context, span, samples, seed, _TOLERANCE
-        )
+        parts = self.latents, self.private, context, span, samples, seed, _TOLERANCE
+        return mixgp.Coupled(self.unmixing, *parts) if self.unmixing else mixgp.Decoupling(*parts)
 
 
 def starting_kernel(periods: dict[str, float]) -> Kernel:
