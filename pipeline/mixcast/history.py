@@ -8,6 +8,7 @@ same write of the root switches over.
 
 import re
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -48,6 +49,7 @@ def stored_times(root: Root | None) -> np.ndarray:
 def add(session: Session, table: Table) -> tuple[Ingested, int, int]:
     """Also counts the table's values: those present, and those that a later file replaced."""
     root = session.root
+    attrs = _with_zone(session.place.url, root.attrs if root else {}, table)
     old_times, old_labels = stored_times(root), list(root.read("output")) if root else []
     times = _extended(session.place.url, old_times, table)
     labels = pd.Index([*old_labels, *table.labels], dtype=object).unique()
@@ -86,8 +88,19 @@ def add(session: Session, table: Table) -> tuple[Ingested, int, int]:
             change.stage.put(dim, values[start:], {dim: start})
     news = len(times) - len(old_times), len(labels) - len(old_labels), new_values, revised
     if any(news):
-        change.commit(root.attrs if root else {})
+        change.commit(attrs)
     return Ingested(len(times), len(labels), *news), present, replaced
+
+
+def _with_zone(url: str, attrs: dict[str, Any], table: Table) -> dict[str, Any]:
+    """A forgotten --timezone would overwrite stored hours with their neighbours' values."""
+    if None in table.zones and (zone := attrs.get("read_in_timezone")):
+        raise InputError(
+            f"{table.parts[0].file}: its stamps name no zone, and earlier files of {url} were read "
+            f"in {zone}. Add --timezone {zone}, or --timezone UTC if these are in UTC."
+        )
+    local = sorted(zone for zone in table.zones if zone and zone != "UTC")
+    return attrs | {"read_in_timezone": local[0]} if local else attrs
 
 
 def _put(stage: Stage, name: str, start: int, band: np.ndarray, changed: np.ndarray) -> None:

@@ -33,7 +33,7 @@ def open_covariates(
 
     `delay` is how long after it is made a vintage arrives.
     """
-    found = []
+    found, table_options = [], table_options | {"every_variable": True}
     for source in sources:
         files, asked, where, zone = open_input(source, (), data.clock.timezone, table_options)
         files = [with_leads(file) for file in files]

@@ -3,14 +3,13 @@
 import logging
 import os
 import tempfile
-from dataclasses import fields
 from typing import Any
 
 import pandas as pd
 
 from mixcast import history
 from mixcast.errors import InputError
-from mixcast.settings import IngestSettings, Input
+from mixcast.settings import IngestSettings, Input, Reading
 from mixcast.sources.tables.cells import frame_sheet
 from mixcast.sources.tables.options import Options
 from mixcast.sources.tables.reader import SheetReader, assemble, read_pieces
@@ -27,7 +26,7 @@ def run(source: Any, settings: IngestSettings) -> history.Ingested:
     if isinstance(source, Input):
         chosen |= source.model_dump(exclude_defaults=True, exclude={"path"})
         source = source.path
-    options = Options(**{field.name: chosen[field.name] for field in fields(Options)})
+    options = Options(**{key: chosen[key] for key in Reading.model_fields})
     if isinstance(source, pd.DataFrame | pd.Series):
         pieces: Any = [SheetReader(options)(frame_sheet(source))]
     else:
@@ -39,7 +38,11 @@ def run(source: Any, settings: IngestSettings) -> history.Ingested:
         result, present, replaced = history.add(session, table)
     table.announce(present)
     if replaced:
-        log.warning("The files disagree on %s values. Those of the later file are kept.", replaced)
+        log.warning(
+            "The files disagree on %s values, and the later file's are kept. If each file is a "
+            "series of its own, give their columns different names and start a new history.",
+            replaced,
+        )
     return result
 
 

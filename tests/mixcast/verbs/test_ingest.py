@@ -102,6 +102,14 @@ def test_times_between_the_stored_steps_are_refused(history):
     assert_holds(history, day(2))
 
 
+def test_a_forgotten_timezone_overwrites_nothing(tmp_path):
+    mixcast.ingest(day(2), out=tmp_path / "h.zarr", timezone="Europe/Oslo")
+    with pytest.raises(InputError, match="Add --timezone Europe/Oslo, or --timezone UTC"):
+        mixcast.ingest(day(2), out=tmp_path / "h.zarr")
+    assert mixcast.ingest(day(3).tz_localize("UTC"), out=tmp_path / "h.zarr").new_values == 48
+    assert mixcast.ingest(day(4), out=tmp_path / "h.zarr", timezone="UTC").new_values == 48
+
+
 def test_the_later_of_two_files_wins(history, tmp_path):
     day(3).to_csv(tmp_path / "1.csv")
     day(3, shift=0.5).to_csv(tmp_path / "2.csv")

@@ -81,12 +81,13 @@ def find_header(rows: Sequence[Row], required: bool = False) -> Header:
     return Header(tuple(names), first_row, titles)
 
 
-def _stacked(names: list[str], rows: list[Row]) -> list[str]:
+def _stacked(names: list[str], rows: Sequence[Row]) -> list[str]:
     """Names that repeat, joined with the row beside them, in which a merged cell covers several."""
     if len(rows) != 2 or min(map(len, rows)) < len(names):
         return names
-    groups = accumulate(map(tidy, rows[0]), lambda left, cell: cell or left)
-    pairs = zip(names, groups, map(tidy, rows[1]), strict=False)
+    upper, lower = ([tidy(cell) for cell in row] for row in rows)
+    groups = accumulate(upper, lambda left, cell: cell or left)
+    pairs = zip(names, groups, lower, strict=False)
     return [
         f"{group}/{cell}" if names.count(name) > 1 and group and cell else name
         for name, group, cell in pairs

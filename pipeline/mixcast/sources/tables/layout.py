@@ -72,7 +72,7 @@ def find_layout(sheet: Sheet, cells: Columns, options: Options) -> Layout:
     elif labels and (
         options.variable or len(numbers) == 1 or "y" in names or any(each.varies for each in labels)
     ):
-        values = [_value_column(sheet, numbers, options, measure)]
+        values = _value_columns(sheet, numbers, options, measure)
     else:
         values, wide = _named_apart(sheet, numbers), True
 
@@ -161,18 +161,18 @@ def _labels(
     return [best]
 
 
-def _value_column(
+def _value_columns(
     sheet: Sheet, numbers: list[Column], options: Options, measure: Column | None
-) -> Column:
+) -> list[Column]:
     numbers = [each for each in numbers if each.kind == "number"] or numbers
     if options.variable and not measure and len(numbers) > 1:
         position(sheet, options.variable[0], "--variable", [each.name for each in numbers])
     usual = ("y", "value", "mw") if measure else ("y", "value")
     numbers = [each for each in numbers if words(each.name) in usual] or numbers
-    if len(numbers) > 1:
+    if len(numbers) > 1 and (options.variable or not options.every_variable):
         flags = choices("--variable", (each.name for each in numbers))
         raise InputError(f"{sheet.name}: several columns hold values. Add {flags}.")
-    return _named_apart(sheet, numbers)[0]
+    return _named_apart(sheet, numbers)
 
 
 def _named_apart(sheet: Sheet, values: list[Column]) -> list[Column]:

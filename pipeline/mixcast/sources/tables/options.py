@@ -19,6 +19,7 @@ class Options:
     decimal: str | None = None
     encoding: str | None = None
     sheet: str | None = None
+    every_variable: bool = False  # of a long table, as covariates are read, rather than just one
 
     def __post_init__(self) -> None:
         for key in ("time_column", "output_column", "variable"):

@@ -1,6 +1,5 @@
 """One sheet as a block of values, with its stamps parsed but not yet placed in time."""
 
-import unicodedata
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import lru_cache
@@ -13,7 +12,7 @@ import pyarrow.compute as pc
 from mixcast.errors import InputError
 from mixcast.sources.tables.cells import Columns, Sheet, as_text
 from mixcast.sources.tables.clocks import Written
-from mixcast.sources.tables.columns import distinct_rows
+from mixcast.sources.tables.columns import distinct_rows, key
 from mixcast.sources.tables.dates import Clock, Stamp, parse_clock, parse_stamp
 from mixcast.sources.tables.layout import Layout
 from mixcast.sources.tables.numbers import parse_numbers, tidy, whole_number
@@ -42,7 +41,7 @@ def read_piece(sheet: Sheet, layout: Layout, columns: Columns, options: Options)
 
     variables = tuple(options.variable) or ("value",)
     if not (options.variable or layout.wide or layout.hourly):
-        variables = (names[layout.values[0]],)
+        variables = tuple(names[at] for at in layout.values)
     if layout.labels:
         label_codes, parts = distinct_rows([columns[at] for at in layout.labels])
         recode, labels = _labels(tuple(map("/".join, zip(*parts, strict=True))))
@@ -180,5 +179,5 @@ def _checked_labels(
 @lru_cache(4)
 def _lookalikes(labels: tuple[str, ...]) -> list[tuple[int, int]]:
     first: dict[str, int] = {}
-    keys = (unicodedata.normalize("NFKC", label).casefold().rstrip(".") for label in labels)
-    return [(first[key], at) for at, key in enumerate(keys) if first.setdefault(key, at) != at]
+    keys = (key(label).rstrip(".") for label in labels)
+    return [(first[each], at) for at, each in enumerate(keys) if first.setdefault(each, at) != at]

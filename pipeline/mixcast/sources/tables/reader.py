@@ -45,6 +45,7 @@ class Table:
     variables: tuple[str, ...]
     parts: list[Part]
     description: str
+    zones: frozenset[str | None]
 
     def block(self, times: np.ndarray, later_wins: bool = False) -> tuple[np.ndarray, int]:
         """The values on (time, output, variable), and how many of them a later file replaced."""
@@ -71,7 +72,7 @@ class Table:
         return InputError(
             f"{other.file} and {part.file} give different values for {self.labels[output]!r} at "
             f"{shown(time)} UTC. Leave one out or, if the second corrects the first, pass both "
-            "to mixcast ingest."
+            "to mixcast ingest. If each is a series of its own, give their columns different names."
         )
 
     def announce(self, present: int) -> None:
@@ -190,7 +191,7 @@ def assemble(
         raise InputError(f"{kept[0].written.file}: it holds no values. Export or fetch it again.")
     times = np.unique(np.concatenate([part.times for part in parts]))
     description = f"{placed.description}; {_described(kept[0])}"
-    return Table(times, list(positions), kept[0].variables, parts, description)
+    return Table(times, list(positions), kept[0].variables, parts, description, placed.zones)
 
 
 def _parked(values: np.ndarray, spill: IO[bytes] | None) -> Callable[[], np.ndarray]:

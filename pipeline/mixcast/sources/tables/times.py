@@ -28,6 +28,7 @@ from mixcast.sources.tables.options import Options, choices
 class Placed:
     starts: list[np.ndarray]  # seconds since 1970 for each file's rows, NO_TIME for those to drop
     description: str
+    zones: frozenset[str | None] = frozenset()  # of bare stamps; None where UTC was assumed
 
 
 def place(files: Sequence[Written], options: Options, known_step: int | None = None) -> Placed:
@@ -52,7 +53,12 @@ def place(files: Sequence[Written], options: Options, known_step: int | None = N
     starts = _to_starts(files, instants, sides, known_step)
     if any((each.days[:, 0] != each.days[:, 1]).any() for each in files):
         zones += f", in {ORDERS[order]} order"
-    return Placed(starts, f"stamps mark the {marked} of intervals, {zones}")
+    bare = [f for f in files if np.isnan(f.clock[2]).any() and f.fixed_offset is None]
+    return Placed(
+        starts,
+        f"stamps mark the {marked} of intervals, {zones}",
+        frozenset(_local_zone(each, options) for each in bare),
+    )
 
 
 def usual_step(seconds: np.ndarray) -> int | None:

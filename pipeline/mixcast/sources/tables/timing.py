@@ -34,7 +34,8 @@ def time_columns(
         raise InputError(
             f"{sheet.name}: none of the columns {listing(sheet.header.names)} holds dates like "
             "2024-01-31 13:00. Name the column with --time-column, and repeat that for a date and "
-            "an hour, or for a year, a month, a day and an hour."
+            "an hour, or for a year, a month, a day and an hour. If a spreadsheet shows "
+            "numbers such as 45322 there, format them as dates."
         )
     time |= {part: _best(sheet, found[part]) for part in wanted if part in found}
     if all(utc_offset_named(column.name) is None for column in time.values()):

@@ -4,6 +4,8 @@ import pandas as pd
 import pytest
 
 from mixcast.errors import InputError
+from mixcast.sources import open_source
+from mixcast.sources.covariates import open_covariates
 from mixcast.sources.tables import read_frame
 
 HOURS = pd.date_range("2024-01-15", periods=48, freq="h")
@@ -110,6 +112,7 @@ JANUARY = pd.date_range("2024-01-01", "2024-01-20")
         (lines('time,a,note\n2024-01-14,1,"5 inch', "{t},1,"), "never closed"),
         ([*lines("time,site,a", "{t},Max Creek,1"), "2024-01-17 25:61,Max Creek,3"], "not a date"),
         (lines("time,a", '{t:%d.%m.%Y %H:%M},"1,2{i:02}"'), "--decimal"),
+        ([*lines("time,site,a", "{t},A B,1"), "2024-01-17,A\tB,3"], "spelled in two ways"),
         (lines("time,a,time,b", "{t},1,{e},2"), "--time-column 1 or --time-column 3"),
         (lines("time,unit,a", "{t},1,0.5\n{t},2,1.5"), "--output-column unit"),
         (
@@ -121,3 +124,10 @@ JANUARY = pd.date_range("2024-01-01", "2024-01-20")
 def test_what_cannot_be_read_safely_is_refused(read, rows, cause):
     with pytest.raises(InputError, match=f"table.csv.*{cause}"):
         read(rows)
+
+
+def test_every_column_of_a_long_table_serves_as_a_covariate():
+    index = pd.MultiIndex.from_product([["a", "b"], HOURS], names=["unique_id", "ds"])
+    frame = pd.DataFrame({"y": range(96), "wind": 0.5, "sun": 1.5}, index).reset_index()
+    covariates = open_covariates([frame.drop(columns="y")], open_source(frame))
+    assert covariates.own_names == ("wind", "sun")
