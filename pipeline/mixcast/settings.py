@@ -292,6 +292,7 @@ class ReportSettings(Logging, Reading):
         description="An output to chart: a label, a pattern such as 'HUB_*', or lat=40 on a grid. "
         "May repeat. By default, nine from the largest to the smallest.",
     )
+    heading: str | None = Field(None, description="The report's title.")
 
 
 class ExportSettings(Logging):

@@ -37,7 +37,7 @@ def printable(label: str, limit: int = 60) -> str:
     return label if len(label) <= limit else f"{label[: limit // 2]}…{label[1 - limit // 2 :]}"
 
 
-def time_axis(ax: Axes, stamps: np.ndarray, timezone: str | None) -> np.ndarray:
+def time_axis(ax: Axes, stamps: np.ndarray, timezone: str) -> np.ndarray:
     """Labels the x axis with dates, and gives each stamp's position along it."""
     if stamps.dtype.kind == "M":
         locator = dates.AutoDateLocator(timezone, minticks=3, maxticks=7)

@@ -13,7 +13,7 @@ import xarray as xr
 from mixcast.errors import InputError
 
 
-def between(index: pd.Index, since: Any, until: Any, timezone: str | None) -> slice:
+def between(index: pd.Index, since: Any, until: Any, timezone: str) -> slice:
     """Positions from `since` to `until`, inclusive. A bare date stands for its whole day."""
     start = 0 if since is None else _position(index, since, "left", timezone, "--since")
     stop = len(index) if until is None else _position(index, until, "right", timezone, "--until")
@@ -25,7 +25,7 @@ def between(index: pd.Index, since: Any, until: Any, timezone: str | None) -> sl
     return slice(start, stop)
 
 
-def _position(index: pd.Index, time: Any, side: str, timezone: str | None, flag: str) -> int:
+def _position(index: pd.Index, time: Any, side: str, timezone: str, flag: str) -> int:
     try:
         if isinstance(index, xr.CFTimeIndex):
             return index.get_slice_bound(str(time).removesuffix("Z"), side)
@@ -37,7 +37,7 @@ def _position(index: pd.Index, time: Any, side: str, timezone: str | None, flag:
             stamp += pd.Timedelta(days=1, seconds=-1)
         if stamp.tz is None:  # as elsewhere, NumPy's and pandas' own bare times are UTC
             is_utc = isinstance(time, np.datetime64 | pd.Timestamp)
-            zone = "UTC" if is_utc else timezone or "UTC"
+            zone = "UTC" if is_utc else timezone
             stamp = stamp.tz_localize(zone, ambiguous=side == "left", nonexistent="shift_forward")
         return int(index.searchsorted(stamp.tz_convert(None).floor("s"), side))
     except (ValueError, TypeError):

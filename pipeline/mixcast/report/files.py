@@ -12,6 +12,8 @@ import xarray as xr
 from mixcast.errors import InputError
 from mixcast.store.root import kind_of, open_dataset
 
+_DRAWN = {"forecast_mean", "forecast_quantile", "recent", "record"}
+
 
 def open_result(store: Any, any_kind: bool = False) -> xr.Dataset:
     """A store, lazily and without Dask, or a Dataset that is one already."""
@@ -20,12 +22,21 @@ def open_result(store: Any, any_kind: bool = False) -> xr.Dataset:
         return open_dataset(
             store, kind if kind in ("filled", "history") else "forecast", chunks=None
         )
-    if not isinstance(store, xr.Dataset) or not (any_kind or "forecast_mean" in store):
-        raise InputError("This is not a forecast. Give a forecast store, or the Dataset of one.")
+    if not isinstance(store, xr.Dataset) or not (any_kind or store.keys() >= _DRAWN):
+        raise InputError(
+            "This is not a whole forecast. Give a store, or its Dataset with every variable."
+        )
     if "init_time" in store.coords and "init_time" not in store.dims:  # one issue was selected
         store = store.expand_dims("init_time")
         store = store.assign_coords(valid_time=store.valid_time.expand_dims("init_time"))
     return store
+
+
+def shown_in(data: xr.Dataset, timezone: str | None) -> str:
+    """The zone in which to show times. Dates, stored as midnight UTC, must keep their day."""
+    times = (each for each in data.coords.values() if each.dtype.kind == "M" and each.ndim)
+    has_hours = any((each.values != each.values.astype("M8[D]")).any() for each in times)
+    return timezone if timezone and has_hours else "UTC"
 
 
 def output_dims(forecast: xr.Dataset, name: str = "forecast_mean") -> list[str]:

@@ -37,13 +37,15 @@ def table(head: Sequence[str], rows: Iterable[Sequence[Any]]) -> Markup:
     return tag("div.scroll", tag("table", top, tag("tbody", *body)))
 
 
-def chart(title: str, draw: Callable[[Axes], Any], note: str | None = None) -> Markup:
+def chart(
+    title: str, note: str | None, plot: Callable[..., Axes], *args: Any, **kwargs: Any
+) -> Markup:
     """An image rather than inline SVG, so that nothing in it can run or restyle the page."""
     drawing = io.StringIO()
     with mpl.rc_context(_SVG), warnings.catch_warnings():
         warnings.filterwarnings("ignore", "Glyph|Matplotlib currently")  # the browser sets the text
         figure = Figure((4.4, 2.6), layout="constrained")
-        draw(figure.add_subplot())
+        plot(*args, **kwargs, ax=figure.add_subplot())
         figure.savefig(drawing, format="svg", dpi=110, metadata={"Date": None, "Creator": None})
     source = "data:image/svg+xml;base64," + base64.b64encode(drawing.getvalue().encode()).decode()
     caption = tag("figcaption", tag("b", title), note and tag("span", note))

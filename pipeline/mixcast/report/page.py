@@ -3,7 +3,6 @@
 import math
 import re
 from collections.abc import Iterator, Sequence
-from functools import partial
 from typing import Any
 
 import numpy as np
@@ -18,10 +17,10 @@ from mixcast.scores import nominal_coverage
 _FANS, _MOST_FANS, _WORST_FANS, _LATENTS, _ROWS, _NAMED = 9, 36, 3, 3, 10, 6
 
 
-def render(review: Review, wanted: Sequence[str] = ()) -> str:
+def render(review: Review, wanted: Sequence[str], title: str | None) -> str:
     name = review.data.attrs.get("source_variable")
     kind = "Backtest" if "observed" in review.data else "Forecast"
-    title = kind if name in (None, "", "value", "y") else f"{kind} of {name}"
+    title = title or (kind if name in (None, "", "value", "y") else f"{kind} of {name}")
     sections = {
         "Forecast": [*_forecast(review, wanted)],
         "Accuracy": [*_accuracy(review)],
@@ -48,10 +47,9 @@ def _span(review: Review) -> str:
 
 
 def _tiles(review: Review) -> Markup:
-    step = review.record.get("data", {}).get("step")
     tiles = [
         (f"{np.isfinite(review.averages).sum():,}", "outputs forecast"),
-        (_lead(review, -1), f"ahead, in steps of {step}" if step else "ahead"),
+        (_lead(review, -1), f"ahead, in steps of {review.record['data']['step']}"),
     ]
     if review.assessment:
         scores, target = review.assessment.table.loc["all"], nominal_coverage(review.levels)
@@ -79,34 +77,25 @@ def _forecast(review: Review, wanted: Sequence[str]) -> Iterator[Markup]:
             f"--output chooses {len(shown):,} outputs, and a report shows at most {_MOST_FANS}. "
             "Choose fewer, or use mixcast export."
         )
-    issue, sums = review.issue(-1), review.data.get("aggregate", np.empty(0)).size
+    issue, sums = review.issue(-1), list(review.data.indexes.get("aggregate", ()))
     text = f"The latest issue, of {_time(review, review.data.init_time.values[-1])}."
     if not wanted and len(shown) < np.isfinite(review.averages).sum():
         text += f" These {len(shown)} outputs are spread evenly from the largest to the smallest."
-    if sums > _FANS:
-        text += f" The first {_FANS} of {sums:,} aggregates follow."
+    if len(sums) > _FANS:
+        text += f" The first {_FANS} of {len(sums):,} aggregates follow."
     yield tag("p", text)
     yield _legend(review)
     charts = [
-        chart(name, partial(plots.output_fan, review, output, issue))
+        chart(name, None, plots.output_fan, review, output, issue)
         for output, name in zip(shown, review.names(shown), strict=True)
     ]
-    for at in range(min(sums, _FANS)):
-        draw = partial(plots.aggregate_fan, review, at, issue)
-        charts.append(chart(str(review.data["aggregate"].values[at]), draw, "Aggregate"))
+    for at, name in enumerate(sums[:_FANS]):
+        charts.append(chart(name, "Aggregate", plots.aggregate_fan, review, at, issue))
     if axes.places(review.outputs):
         maps = [("Mean", "mean", 0), ("Mean", "mean", -1), ("Standard deviation", "std", -1)]
-        for title, name, lead in maps:
-            charts.append(
-                _chart(
-                    f"{title}, {_lead(review, lead)} ahead",
-                    None,
-                    plots.field,
-                    review,
-                    name,
-                    lead=lead,
-                )
-            )
+        for what, name, lead in maps:
+            title = f"{what}, {_lead(review, lead)} ahead"
+            charts.append(chart(title, None, plots.field, review, name, lead=lead))
     yield tag("div.charts", *charts)
 
 
@@ -142,16 +131,16 @@ def _accuracy(review: Review) -> Iterator[Markup]:
         yield tag(
             "p.caution", "So few issues are a small sample. A backtest gives steadier figures."
         )
-    if review.record.get("data", {}).get("realised_covariates") and "observed" in review.data:
+    if review.record["data"]["realised_covariates"] and "observed" in review.data:
         yield tag("p.caution", "The covariates were realised values, which flatters these scores.")
     target = f"{nominal_coverage(review.levels):.0%}"
     sample = f" From {_count(found.sampled, 'issue')}." * (found.sampled < found.issues)
     charts = [
-        _chart("Skill by lead", "Lower is better.", plots.skill, review),
-        _chart(
+        chart("Skill by lead", "Lower is better.", plots.skill, review),
+        chart(
             "Coverage by lead", f"Outcomes inside the {target} interval.", plots.coverage, review
         ),
-        _chart(
+        chart(
             "Calibration",
             f"Honest quantiles lie on the diagonal.{sample}",
             plots.calibration,
@@ -164,7 +153,7 @@ def _accuracy(review: Review) -> Iterator[Markup]:
             "coverage": ("Coverage", f"The target is {target}."),
             "mae": ("Mean absolute error", "Of the median."),
         }
-        charts += [_chart(*words, plots.field, review, name) for name, words in notes.items()]
+        charts += [chart(*words, plots.field, review, name) for name, words in notes.items()]
     yield tag("div.charts", *charts)
 
 
@@ -200,14 +189,14 @@ def _worst(review: Review) -> Iterator[Markup]:
     for name, output in zip(names, worst.index[:_WORST_FANS], strict=False):
         issue = int(found.hardest_issue[output])
         note = f"Issued {_time(review, review.data.init_time.values[issue])}"
-        charts.append(chart(name, partial(plots.output_fan, review, output, issue), note))
+        charts.append(chart(name, note, plots.output_fan, review, output, issue))
     yield tag("div.charts", *charts)
 
 
 def _latents(review: Review) -> Iterator[Markup]:
     if not (count := min(review.latents, _LATENTS)):
         return
-    total = review.record.get("model", {}).get("latents", review.latents)
+    total = review.record["model"].get("latents", review.latents)
     yield tag(
         "p",
         f"The outputs share {_count(total, 'latent pattern')}. For the leading {count}: the "
@@ -219,11 +208,11 @@ def _latents(review: Review) -> Iterator[Markup]:
     yield tag(
         "div.charts",
         *(
-            _chart(f"Pattern {at + 1}", "Mean and 80% interval.", plots.latent, review, at)
+            chart(f"Pattern {at + 1}", "Mean and 80% interval.", plots.latent, review, at)
             for at in range(count)
         ),
         *(
-            _chart(f"Loadings of pattern {at + 1}", note, plots.loadings, review, at)
+            chart(f"Loadings of pattern {at + 1}", note, plots.loadings, review, at)
             for at in range(count)
         ),
     )
@@ -238,7 +227,7 @@ def _quality(review: Review) -> Iterator[Markup]:
             f"The latest issue skipped {_count(len(skipped), 'output')} with too little recent "
             f"data: {'; '.join(review.names(skipped[:_NAMED]))}{more}."
         )
-    counts = pd.Series(review.read("screened", -1) if "screened" in review.data else [0])
+    counts = pd.Series(review.read("screened", -1))
     if not (total := int(counts.sum())):
         yield tag("p", f"{text} No value was screened out as a glitch.")
     else:
@@ -246,21 +235,21 @@ def _quality(review: Review) -> Iterator[Markup]:
         where = _count(int((counts > 0).sum()), "output")
         yield tag("p", f"{text} Screening treated {_count(total, 'value')} in {where} as missing.")
         yield table(["Output", "Values screened"], zip(review.names(most.index), most, strict=True))
-    yield from (tag("p", note) for note in review.record.get("data", {}).get("notes", ()))
+    yield from (tag("p", note) for note in review.record["data"]["notes"])
 
 
 def _provenance(review: Review) -> Markup:
     """The source goes by its file's name alone, since a report travels."""
-    data, model, versions = (review.record.get(key, {}) for key in ("data", "model", "versions"))
+    data, model, versions = (review.record[key] for key in ("data", "model", "versions"))
     choices = (
         f"{key} {value}" for key, value in model.items() if key not in ("id", "init_time", "span")
     )
     facts = {
-        "Source": re.split(r"[/\\]", data.get("source", "").rstrip("/"))[-1],
-        "Context": data.get("first") and f"{data['first']} to {data['last']}",
-        "Covariates": ", ".join(data.get("covariates", ())),
+        "Source": re.split(r"[/\\]", data["source"].rstrip("/"))[-1],
+        "Context": f"{data['first']} to {data['last']}",
+        "Covariates": ", ".join(data["covariates"]),
         "Model": ", ".join(choices).replace("_", " "),
-        "Fitted": model.get("id") and f"{model['init_time']}, id {model['id']}",
+        "Fitted": f"{model['init_time']}, id {model['id']}",
         "Software": ", ".join(f"{name} {version}" for name, version in versions.items()),
     }
     return tag(
@@ -274,10 +263,6 @@ def _provenance(review: Review) -> Markup:
     )
 
 
-def _chart(title: str, note: str | None, plot: Any, *arguments: Any, **options: Any) -> Markup:
-    return chart(title, lambda ax: plot(*arguments, **options, ax=ax), note)
-
-
 def _time(review: Review, stamp: Any) -> str:
     if isinstance(stamp, np.datetime64):
         stamp = pd.Timestamp(stamp, tz="UTC").tz_convert(review.clock)
@@ -288,7 +273,7 @@ def _lead(review: Review, at: int) -> str:
     lead = review.data.lead_time.values[at]
     if lead.dtype.kind != "m":
         names = {"1mo": "month", "1y": "year", "1 business day": "business day"}
-        return _count(int(lead), names.get(review.record.get("data", {}).get("step"), "step"))
+        return _count(int(lead), names.get(review.record["data"]["step"], "step"))
     seconds = int(lead / np.timedelta64(1, "s"))
     if seconds % 86400 == 0 and seconds != 2 * 86400:
         return _count(seconds // 86400, "day")

@@ -15,7 +15,7 @@ from mixcast.report import axes
 from mixcast.report.axes import BANDS, BLUE, INK, MUTED, ORANGE
 from mixcast.report.choose import by_label
 from mixcast.report.review import Assessment, Review
-from mixcast.scores import nominal_coverage
+from mixcast.scores import MEANINGS, nominal_coverage
 
 __all__ = ["calibration", "coverage", "fan", "field", "latent", "loadings", "skill"]
 _BARS = 10
@@ -150,8 +150,10 @@ def field(
         raise InputError("A map needs outputs on a grid, or with coordinates lat and lon.")
     if name in ("mean", "std"):
         values = review.read(f"forecast_{name}", review.issue(issue), {"lead_time": [lead]})[0]
-    else:
+    elif name in MEANINGS:
         values = _assessed(review).by_output[name].to_numpy()
+    else:
+        raise InputError(f"A map shows one of mean, std, {', '.join(MEANINGS)}, and not {name!r}.")
     unitless = name in ("relative_crps", "coverage")
     low, high = np.nanpercentile(values, [1, 99]) if np.isfinite(values).any() else (0, 1)
     colours = {"cmap": "viridis" if name == "mean" else "Blues", "vmin": low, "vmax": high}

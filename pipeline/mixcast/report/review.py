@@ -13,7 +13,7 @@ import xarray as xr
 from mixcast.errors import InputError
 from mixcast.feed import open_data
 from mixcast.report.choose import between, by_label
-from mixcast.report.files import open_result, output_dims
+from mixcast.report.files import open_result, output_dims, shown_in
 from mixcast.scores import MEANINGS, Tally
 from mixcast.settings import Reading
 from mixcast.sources import Block, Outputs, Source
@@ -46,14 +46,12 @@ class Review:
         self._planned: dict[int, list[Any]] = {}
         self._summed: dict[int, pd.DataFrame] = {}
         self.record = records(self.data.isel(init_time=-1))[0]
-        made_with = self.record.get("settings", {})
+        made_with = self.record["settings"]
         reading = reading or Reading.model_construct()
         self.timezone = reading.timezone or made_with.get("timezone")
         step = self.data.lead_time.values[0]
         self.is_subdaily = bool(step.dtype.kind == "m" and step < np.timedelta64(1, "D"))
-        # Days and longer steps name dates, which no zone should move unless they begin in it.
-        is_date = not self.is_subdaily and not self.data.init_time.dt.hour.any()
-        self.clock = "UTC" if is_date else self.timezone or "UTC"
+        self.clock = shown_in(self.data, self.timezone)
         self.levels = self.data["quantile"].values
         self.units = str(self.data.forecast_mean.attrs.get("units", ""))
         self.outputs = _outputs(self.data)
@@ -70,8 +68,8 @@ class Review:
         return store if isinstance(store, cls) else cls(store, truth)
 
     def _aligned(self, truth: Any, reading: Reading) -> Source:
-        source, step = open_data(truth, reading), self.record.get("data", {}).get("step")
-        if step not in (None, source.clock.label):
+        source, step = open_data(truth, reading), self.record["data"]["step"]
+        if step != source.clock.label:
             raise InputError(
                 f"{source.description} has steps of {source.clock.label}, but the forecast has "
                 f"steps of {step}. Give --truth data with the same step."
@@ -81,8 +79,10 @@ class Review:
     def issue(self, which: Any) -> int:
         """The position of an issue that is given by its position or by its init_time."""
         if isinstance(which, int | np.integer):
-            return range(self.data.sizes["init_time"])[which]
-        return between(self.data.indexes["init_time"], which, which, self.timezone).start
+            if not -(count := self.data.sizes["init_time"]) <= which < count:
+                raise InputError(f"There is no issue {which}: the forecast has {count}.")
+            return int(which % count)
+        return between(self.data.indexes["init_time"], which, which, self.clock).start
 
     def find(self, wishes: list[str]) -> np.ndarray:
         """The flat positions of the outputs with these labels."""
@@ -153,8 +153,6 @@ class Review:
     @cached_property
     def latents(self) -> int:
         """How many latents the latest issue shows."""
-        if "latent_mean" not in self.data:
-            return 0
         return int(np.isfinite(self.data.latent_mean[-1].values).any(axis=0).sum())
 
     def representative(self, count: int) -> np.ndarray:
@@ -163,7 +161,7 @@ class Review:
         if len(known) <= count:
             return known
         ranked = known[np.argsort(-np.abs(self.averages[known]), kind="stable")]
-        return ranked[np.arange(count) * len(ranked) // count]
+        return ranked[np.linspace(0, len(ranked) - 1, count).round().astype(int)]
 
     @cached_property
     def assessment(self) -> Assessment | None:
@@ -228,9 +226,10 @@ class Review:
             return [self.read(name, issue, block.region) for name in ("observed", "naive")]
         if issue not in self._planned:
             one, clock = self.data.isel(init_time=issue), self.truth.clock
-            last = records(one)[0].get("data", {}).get("last")
-            cutoff = clock.parse_time(last) if last else _stamps(one.init_time)[()]
-            self._planned[issue] = outcomes(self.truth, cutoff, _stamps(one.valid_time))
+            cutoff = clock.parse_time(records(one)[0]["data"]["last"])
+            valid = one.valid_time.values
+            valid = valid.astype("M8[s]") if valid.dtype.kind == "M" else valid
+            self._planned[issue] = outcomes(self.truth, cutoff, valid)
         # The truth may have further outputs, which lie beyond the forecast's along each dimension.
         own = self._truth_blocks[tuple(span.start for span in block.region.values())]
         pair = self._planned[issue][own.index].compute(scheduler="synchronous")
@@ -242,10 +241,6 @@ class Review:
         assert self.truth
         blocks = self.truth.outputs.blocks
         return {tuple(span.start for span in block.region.values()): block for block in blocks}
-
-
-def _stamps(times: xr.DataArray) -> np.ndarray:
-    return times.values.astype("M8[s]") if times.dtype.kind == "M" else times.values
 
 
 def _outputs(data: xr.Dataset) -> Outputs:

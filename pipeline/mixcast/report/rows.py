@@ -16,7 +16,7 @@ _FORMULA = re.compile(r"\s*[-=+@\uff0b\uff0d\uff1d\uff20]|[\t\r\n]")
 _NUMBER = re.compile(r"[-+]?\d+(\.\d+)?")
 
 
-def tables(data: xr.Dataset, order: Sequence[str], timezone: str | None) -> Iterator[pa.Table]:
+def tables(data: xr.Dataset, order: Sequence[str], timezone: str) -> Iterator[pa.Table]:
     """Rows run through the dimensions in `order`. Quantile levels become columns."""
     for region in _slabs(data, order):
         slab = data.isel(region).compute(scheduler="synchronous")
@@ -79,13 +79,13 @@ def _slabs(data: xr.Dataset, order: Sequence[str]) -> Iterator[dict[str, slice]]
             yield {dim: slice(start, start + step), **region}
 
 
-def _labels(name: str, values: np.ndarray, timezone: str | None) -> tuple[str, pa.Array]:
+def _labels(name: str, values: np.ndarray, timezone: str) -> tuple[str, pa.Array]:
     if name == "lead_time":
         if values.dtype.kind == "m":
             return "lead_hours", pa.array(values / np.timedelta64(1, "h"))
         return "lead_steps", pa.array(values)
     if values.dtype.kind == "M":
-        return name, pa.array(values.astype("M8[s]"), pa.timestamp("s", timezone or "UTC"))
+        return name, pa.array(values.astype("M8[s]"), pa.timestamp("s", timezone))
     if values.dtype.kind in "biuf":
         return name, pa.array(values)
     texts = (each.isoformat() if hasattr(each, "calendar") else str(each) for each in values)

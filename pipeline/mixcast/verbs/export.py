@@ -11,7 +11,7 @@ import xarray as xr
 from mixcast.errors import InputError
 from mixcast.report import rows
 from mixcast.report.choose import between, by_label
-from mixcast.report.files import open_result, output_dims, replacing
+from mixcast.report.files import open_result, output_dims, replacing, shown_in
 from mixcast.settings import ExportSettings
 
 log = logging.getLogger(__name__)
@@ -40,7 +40,8 @@ def run(source: Any, settings: ExportSettings) -> Exported:
     names, order = _layout(data, settings.part)
     time, *others = order
     outputs = [dim for dim in others if dim not in ("lead_time", "ensemble_member")]
-    times = between(data.indexes[time], settings.since, settings.until, settings.timezone)
+    zone = shown_in(data, settings.timezone)
+    times = between(data.indexes[time], settings.since, settings.until, zone)
     if time == "init_time" and not (settings.all_issues or settings.since or settings.until):
         times = slice(-1, None)
     data = data.isel({time: times, **by_label(data, outputs, settings.output)})
@@ -53,7 +54,7 @@ def run(source: Any, settings: ExportSettings) -> Exported:
         part = data[list(names)].rename_vars(
             {k: v for k, v in names.items() if v not in data.variables}
         )
-        tables = rows.tables(part, order, settings.timezone)
+        tables = rows.tables(part, order, zone)
         if is_csv:
             is_ascii = all(str(x).isascii() for dim in outputs for x in [dim, *data[dim].values])
             rows.write_csv(tables, path, is_ascii)
@@ -74,9 +75,8 @@ def _layout(data: xr.Dataset, part: str) -> tuple[dict[str, str], list[str]]:
         return {str(name): str(name) for name in data}, list(
             map(str, next(iter(data.values())).dims)
         )
-    names = _PARTS[part]
-    first = next(iter(names))
-    if first not in data:
+    names = {name: column for name, column in _PARTS[part].items() if name in data}
+    if (first := next(iter(names), None)) is None:
         raise InputError(f"The store has no {part}. Forecast with --{part}, or leave out --part.")
     inner = ["lead_time", "ensemble_member"][: 1 + (part == "samples")]
     return names, ["init_time", *(d for d in output_dims(data, first) if d not in inner), *inner]

@@ -14,7 +14,7 @@ def run(source: Any, settings: ReportSettings) -> Path:
     if not settings.out or not settings.out.lower().endswith((".html", ".htm")):
         raise InputError("--out must name a file that ends in .html.")
     with replacing(settings.out) as path:
-        page = render(Review(source, settings.truth, settings), settings.output)
+        page = render(Review(source, settings.truth, settings), settings.output, settings.heading)
         path.write_text(page, encoding="utf-8")
     return Path(settings.out).expanduser()
 

@@ -79,7 +79,9 @@ def test_a_monthly_grid_in_a_360_day_calendar(report, forecast_of):
 
 def test_aggregates_get_charts(report, prices, forecast_of):
     weights = pd.DataFrame({"aggregate": "Hub", "output": ["B", "C"], "weight": 0.5})
-    assert "Hub" in report(forecast_of(prices, aggregates=weights)).texts
+    assert {"Hub", "<Q1>"} <= set(
+        report(forecast_of(prices, aggregates=weights), heading="<Q1>").texts
+    )
 
 
 def test_a_report_never_overwrites_data(backtest, tmp_path):

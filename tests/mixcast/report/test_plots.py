@@ -51,6 +51,10 @@ def test_plots_that_have_nothing_to_show_say_why(prices, forecast_of, ax):
         mixcast.plot.coverage(forecast, ax=ax)
     with pytest.raises(InputError, match="no latent 5"):
         mixcast.plot.loadings(forecast, 5, ax=ax)
+    with pytest.raises(InputError, match="no issue 9"):
+        mixcast.plot.fan(forecast, issue=9, ax=ax)
+    with pytest.raises(InputError, match="every variable"):
+        mixcast.plot.fan(forecast[["forecast_mean"]], ax=ax)
     with pytest.raises(InputError, match="fits 6 outputs"):
         mixcast.plot.fan(forecast, "*", ax=ax)
 

@@ -153,3 +153,14 @@ def test_a_refusal_leaves_an_earlier_export_alone(store, tmp_path, settings, com
     with pytest.raises(InputError, match=complaint):
         mixcast.export(store, **{"out": tmp_path / "a.csv"} | settings)
     assert [path.read_text() for path in tmp_path.iterdir()] == ["earlier"]
+
+
+def test_a_timezone_does_not_move_dates_to_another_day(exported, tmp_path):
+    frame = pd.DataFrame({"a": [1.0, 2, 3]}, pd.date_range("2024-01-01", periods=3))
+    mixcast.ingest(frame, out=tmp_path / "h.zarr")
+    rows = exported(tmp_path / "h.zarr", timezone="America/Chicago", since="2024-01-02")
+    assert dict(zip(rows.time.dt.day, rows.value, strict=True)) == {2: 2, 3: 3}
+
+
+def test_a_selection_of_variables(exported, forecast):
+    assert list(exported(forecast[["forecast_mean"]]))[-2:] == ["node", "mean"]
