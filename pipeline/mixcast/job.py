@@ -4,9 +4,10 @@ Outputs go in blocks. A first pass adds up their projections, the latents are in
 and a second pass mixes them back into each block, which its worker calibrates and writes.
 """
 
+import logging
 import zlib
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -26,7 +27,10 @@ from mixcast.stages.infer import Process
 from mixcast.stages.inputs import FEWEST_OBSERVATIONS, Observed, State
 from mixcast.stages.mix import mix
 from mixcast.stages.prepare import Design, Prepared, prepare
+from mixcast.stages.project import bridge_before
 from mixcast.tasks import Additive, constant, tree_sum
+
+log = logging.getLogger(__name__)
 
 _LATENTS_A_TASK = 16
 _HELD_VALUES = 2**24  # prepared blocks are kept between the passes up to this size, else reread
@@ -44,21 +48,19 @@ class Issue:
     lead_rows: NDArray  # where each lead lies in the span after the window
     recent_times: Any  # the observations that are published with it, for plots
     recent_rows: NDArray  # where they lie in the window, if they do
+    exact_steps: int | None = None  # the latest, whose gaps are solved for, if not all can be
 
     @classmethod
-    def at(
-        cls, init_time: Stamp, horizon: int, model: Model, feed: Feed, context: int = 0
-    ) -> "Issue":
+    def at(cls, init_time: Stamp, horizon: int, model: Model, feed: Feed) -> "Issue":
         clock, origin = feed.clock, feed.origin(init_time)
         leads = clock.leads(init_time, horizon)
         lead_rows = clock.step_of(init_time) + leads.offsets - origin - 1
-        first = max(origin + 1 - (context or model.about.context), model.about.first_step)
+        first = max(origin + 1 - model.about.context, model.about.first_step)
         window = feed.window(init_time, first, model.about.span, int(lead_rows.max()) + 1)
         shown = min(max(horizon, 2 * window.known.season), _MOST_SHOWN_STEPS)
         recent = clock.stamps_between(clock.shift(init_time, 1 - shown), init_time)
-        return cls(
-            init_time, leads, model, window, lead_rows, recent, clock.step_of(recent) - first
-        )
+        recent_rows = clock.step_of(recent) - first
+        return cls(init_time, leads, model, window, lead_rows, recent, recent_rows)
 
 
 @dataclass(frozen=True)
@@ -110,34 +112,26 @@ def condition(
     results = []
     for issue, graph, (census, longest, latents) in zip(issues, graphs, facts, strict=True):
         if longest < issue.window.steps:  # more gaps than can be solved for in memory
-            shorter = Issue.at(issue.init_time, len(issue.lead_rows), issue.model, feed, longest)
-            results += condition([shorter], product, feed, runner)
+            exact = longest if issue.exact_steps is None else issue.exact_steps // 4
+            log.info("there are many gaps: interpolating those before the last %d steps", exact)
+            results += condition([replace(issue, exact_steps=exact)], product, feed, runner)
             continue
-        _, inferred, design, *held = graph
-        results.append(
-            Conditioned(
-                issue,
-                census,
-                latents,
-                held or prepare_blocks(issue.model, issue.window, design),
-                inferred,
-            )
-        )
+        _, inferred, design, *blocks = graph
+        blocks = blocks or prepare_blocks(issue.model, issue.window, design, issue.exact_steps)
+        results.append(Conditioned(issue, census, latents, blocks, inferred))
     return results
 
 
 def _prepare_project_infer(issue: Issue, product: Product, hold: bool) -> list[Delayed]:
-    model, steps = issue.model, issue.window.steps
+    model, steps, span = issue.model, issue.window.steps, issue.model.about.span
     seed = zlib.crc32(f"{product.seed} {model.clock.format(issue.init_time)}".encode())
-    from_errors = not model.about.settings["plain"] and paths.has_enough_errors(
-        steps, model.about.span
-    )
+    from_errors = not model.about.settings["plain"] and paths.has_enough_errors(steps, span)
     draws = 0 if from_errors else product.paths
     process = model.process.starting_at(issue.window.known.first_step)
-    decoupling = constant(process.decoupling(steps, model.about.span, draws, seed))
+    decoupling = constant(process.decoupling(steps, span, draws, seed))
 
     design = delayed(model.recipe.design)(constant(issue.window.known))
-    blocks = prepare_blocks(model, issue.window, design)
+    blocks = prepare_blocks(model, issue.window, design, issue.exact_steps)
     longest, posterior = project_and_infer(decoupling, blocks, len(model.process.latents))
     pooled = constant(process), constant(model.calibration)
     inferred = delayed(_share)(decoupling, posterior, design, *pooled, product.paths - draws, seed)
@@ -160,10 +154,12 @@ def mix_and_calibrate(conditioned: Conditioned, wanted: Sequence[Delayed]) -> li
     ]
 
 
-def prepare_blocks(model: Model, window: Window, design: Delayed) -> list[Delayed]:
+def prepare_blocks(
+    model: Model, window: Window, design: Delayed, exact_steps: int | None = None
+) -> list[Delayed]:
     states, rotation = model.block_states(window.source.outputs), constant(model.rotation)
     pairs = zip(window.blocks(), states, strict=True)
-    return [delayed(_prepare_block)(observed, design, state, rotation) for observed, state in pairs]
+    return [delayed(_prepare_block)(*pair, design, rotation, exact_steps) for pair in pairs]
 
 
 def project_and_infer(
@@ -181,9 +177,11 @@ def project_and_infer(
 
 
 def _prepare_block(
-    observed: Observed, design: Design, state: State, rotation: NDArray
+    observed: Observed, state: State, design: Design, rotation: NDArray, exact_steps: int | None
 ) -> PreparedBlock:
     prepared = prepare(observed, design, state)
+    if exact_steps is not None:
+        prepared = replace(prepared, residuals=bridge_before(prepared.residuals, exact_steps))
     skipped = ~prepared.fitted | np.isnan(prepared.values).all(axis=0)
     return PreparedBlock(prepared, state["rows"] @ rotation, skipped, digest(observed))
 

@@ -38,6 +38,7 @@ def record_of(conditioned: Conditioned, product: Product, feed: Feed) -> dict[st
             "first": clock.format(clock.stamp_of(window.known.first_step)),
             "last": clock.format(window.cutoff),
             "steps": window.steps,
+            "exact_steps": window.steps if issue.exact_steps is None else issue.exact_steps,
             "fingerprint": window.fingerprint(census.digests),
             "covariates": about.covariates,
             "realised_covariates": bool(feed.covariates and feed.covariates.realised),

@@ -124,6 +124,15 @@ def bridge(values: NDArray) -> NDArray:
     return filled
 
 
+def bridge_before(values: NDArray, latest: int) -> NDArray:
+    """Bridge all but the `latest` steps, and the rest of any silence that is still going on."""
+    missing = np.isnan(values)
+    left = missing & (np.arange(len(values))[:, None] >= len(values) - latest)
+    if latest:
+        left |= np.logical_and.accumulate(missing[::-1])[::-1]
+    return np.where(left, np.nan, bridge(values))
+
+
 def _differences(values: NDArray, lag: int, recent: int) -> NDArray:
     return values[-recent:][lag:] - values[-recent:][:-lag]
 

@@ -1,16 +1,17 @@
 """`mixcast fill`: the process's posterior at the gaps, one stretch of the history at a time."""
 
 import json
+import operator
 from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
 import xarray as xr
 from dask import delayed
+from dask.delayed import Delayed
 from numpy.typing import NDArray
 
 import mixgp
-from mixcast.errors import InputError
 from mixcast.feed import Feed, open_data
 from mixcast.fitting import fit, model_settings
 from mixcast.job import PreparedBlock, prepare_blocks, project_and_infer
@@ -97,31 +98,38 @@ def _fill_stretches(model: Model, feed: Feed, times: Any, writer: Any, runner: A
     """Each chunk of times is conditioned on half a context either side of it."""
     source, margin, steps = feed.source, model.about.context // 2, feed.clock.step_of(times)
     noise = float(mixgp.predictor(model.process.private, 64, 1).variance[0] ** 0.5)
-    stretches, planned = spans(len(times), TIMES_IN_A_CHUNK), []
-    for stretch in stretches:
-        first = int(max(steps[stretch].min() - margin, steps[0]))
-        window = feed.window(times[min(stretch.stop + margin, len(times)) - 1], first, 0)
-        design = delayed(model.recipe.design)(constant(window.known))
-        decoupling = constant(model.process.decoupling(window.steps, None))
-        blocks = prepare_blocks(model, window, design)
-        _, posterior = project_and_infer(decoupling, blocks, len(model.process.latents))
-        planned.append((window, decoupling, design, posterior))
-    posteriors = runner.persist(*(plan[-1] for plan in planned), stage="prepare, project and infer")
+    stretches = spans(len(times), TIMES_IN_A_CHUNK)
+    windows = [
+        feed.window(
+            times[: stretch.stop + margin][-1], int(max(steps[stretch].min() - margin, steps[0])), 0
+        )
+        for stretch in stretches
+    ]
+    designs = [delayed(model.recipe.design)(constant(window.known)) for window in windows]
+    smoothers = [constant(model.process.decoupling(window.steps, None)) for window in windows]
+
+    def inferred(at: int, exact_steps: int | None = None) -> Delayed:
+        blocks = prepare_blocks(model, windows[at], designs[at], exact_steps)
+        return project_and_infer(smoothers[at], blocks, len(model.process.latents))[1]
+
+    posteriors = list(
+        runner.persist(*map(inferred, range(len(windows))), stage="project and infer")
+    )
+    for at in np.flatnonzero(runner.compute(*map(delayed(operator.not_), posteriors), stage="")):
+        # Too many gaps to solve for together, so the latents come from interpolated data.
+        (posteriors[at],) = runner.persist(inferred(at, 0), stage="project and infer")
 
     tasks = []
-    for stretch, (window, decoupling, design, _), posterior in zip(
-        stretches, planned, posteriors, strict=True
-    ):
-        rows = steps[stretch] - window.known.first_step
-        blocks = zip(
-            source.outputs.blocks,
-            prepare_blocks(model, window, design),
+    for at, stretch in enumerate(stretches):
+        rows = steps[stretch] - windows[at].known.first_step
+        blocks, observed = (
+            prepare_blocks(model, windows[at], designs[at]),
             source.read_at(times[stretch]),
-            strict=True,
         )
-        for block, prepared, observed in blocks:
+        for block in source.outputs.blocks:
+            pair = blocks[block.index], observed[block.index]
             filled = delayed(_fill)(
-                decoupling, posterior, prepared, observed, rows, model.bounds(), noise
+                smoothers[at], posteriors[at], *pair, rows, model.bounds(), noise
             )
             tasks.append(delayed(_write)(filled, writer, {source.time_dim: stretch} | block.region))
     return list(runner.compute(*tasks, stage="mix"))
@@ -129,18 +137,13 @@ def _fill_stretches(model: Model, feed: Feed, times: Any, writer: Any, runner: A
 
 def _fill(
     decoupling: mixgp.Decoupling,
-    posterior: mixgp.LatentPosterior | None,
+    posterior: mixgp.LatentPosterior,
     block: PreparedBlock,
     observed: NDArray,
     rows: NDArray,
     bounds: tuple[float, float],
     noise: float,
 ) -> tuple[NDArray, NDArray, NDArray]:
-    if posterior is None:
-        raise InputError(
-            "There are too many gaps to fill together. Give --latents 0 to fill each output from "
-            "its own values, or split the outputs over several jobs."
-        )
     prepared = block.prepared
     absent, unused = np.isnan(observed), np.isnan(prepared.values[rows])
     wanted = (absent | unused) & prepared.fitted
