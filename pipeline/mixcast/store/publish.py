@@ -152,10 +152,10 @@ class Session:
                 outside.append(key)
                 continue
             corner = np.array(position.split(array.separator)[1:], int) * array.chunks
-            kept = np.minimum(array.shape - corner, array.chunks)
-            if (kept <= 0).any():
-                outside.append(key)
-            elif (kept < array.chunks).any() and (data := self.place.read(key)) is not None:
+            kept = np.clip(array.shape - corner, 0, array.chunks)
+            # Blanked even if none of it is kept: a frozen run's late move fails, where its late
+            # delete could take a successor's chunk.
+            if (kept < array.chunks).any() and (data := self.place.read(key)) is not None:
                 stage.put_bytes(key, array.encode(array.decode(data)[tuple(map(slice, kept))]))
         self._lock.check()
         self.place.remove(outside)
