@@ -138,7 +138,7 @@ def _workbook(file: File, options: Options, header_required: bool) -> Sheet:
     try:
         with file.open() as stream:
             book = CalamineWorkbook.from_filelike(io.BytesIO(stream.read()))
-        names = [name for name in book.sheet_names if options.sheet in (None, name)]
+        names = [name for name in book.sheet_names if options.sheet in (None, "*", name)]
         sheets = {
             name: book.get_sheet_by_name(name, load_merged_cells=False).to_python()
             for name in names
@@ -148,17 +148,23 @@ def _workbook(file: File, options: Options, header_required: bool) -> Sheet:
     tables = [name for name, rows in sheets.items() if len(rows) > 1 and len(rows[0]) > 1]
     if not tables and names == book.sheet_names:
         raise InputError(f"{file.name}: no sheet has rows of data. Export or fetch it again.")
-    if len(tables) != 1:
-        if options.sheet and not names:
-            cause = f"no sheet is named {options.sheet!r}"
-        else:
-            cause = "several sheets hold tables" if tables else "the sheet holds no table"
+    if not tables:
+        cause = "the sheet holds no table" if names else f"no sheet is named {options.sheet!r}"
+        raise InputError(f"{file.name}: {cause}. Add {choices('--sheet', book.sheet_names)}.")
+    headers = [
+        find_header([list(map(_text, row)) for row in sheets[name][:HEAD_ROWS]], header_required)
+        for name in tables
+    ]
+    header = headers[0]
+    are_alike = all(each.names == header.names for each in headers)
+    if len(tables) > 1 and not (are_alike and options.sheet == "*"):
+        join = ", or --sheet '*' if each continues the last" if are_alike else ""
         raise InputError(
-            f"{file.name}: {cause}. Add {choices('--sheet', tables or book.sheet_names)}."
+            f"{file.name}: several sheets hold tables{'' if are_alike else ' that differ'}. "
+            f"Add {choices('--sheet', tables)}{join}."
         )
-    rows = sheets[tables[0]]
-    header = find_header([list(map(_text, row)) for row in rows[:HEAD_ROWS]], header_required)
-    body = rows[header.first_row :]
+    pairs = zip(tables, headers, strict=True)
+    body = [row for name, each in pairs for row in sheets[name][each.first_row :]]
     return Sheet(
         file.name,
         header,

@@ -86,7 +86,7 @@ def _stacked(names: list[str], rows: Sequence[Row]) -> list[str]:
     if len(rows) != 2 or min(map(len, rows)) < len(names):
         return names
     upper, lower = ([tidy(cell) for cell in row] for row in rows)
-    groups = accumulate(upper, lambda left, cell: cell or left)
+    groups: Iterable[str] = accumulate(upper, lambda left, cell: cell or left)
     pairs = zip(names, groups, lower, strict=False)
     return [
         f"{group}/{cell}" if names.count(name) > 1 and group and cell else name

@@ -6,7 +6,7 @@ import pytest
 from mixcast.errors import InputError
 from mixcast.sources import open_source
 from mixcast.sources.covariates import open_covariates
-from mixcast.sources.tables import read_frame
+from mixcast.sources.tables import read_frame, read_tables
 
 HOURS = pd.date_range("2024-01-15", periods=48, freq="h")
 QUARTERS = pd.date_range("2024-01-15", periods=96, freq="15min")
@@ -131,3 +131,13 @@ def test_every_column_of_a_long_table_serves_as_a_covariate():
     frame = pd.DataFrame({"y": range(96), "wind": 0.5, "sun": 1.5}, index).reset_index()
     covariates = open_covariates([frame.drop(columns="y")], open_source(frame))
     assert covariates.own_names == ("wind", "sun")
+
+
+def test_a_workbook_with_a_sheet_a_day(tmp_path):
+    frame = pd.DataFrame({"a": range(48)}, HOURS.rename("time"))
+    with pd.ExcelWriter(tmp_path / "days.xlsx") as book:
+        frame[:24].to_excel(book, sheet_name="Mon")
+        frame[24:].to_excel(book, sheet_name="Tue", startrow=2)
+    with pytest.raises(InputError, match=r"--sheet Mon or --sheet Tue, or --sheet '\*'"):
+        read_tables(tmp_path / "days.xlsx")
+    assert_counts(read_tables(tmp_path / "days.xlsx", sheet="*").value.to_pandas())
