@@ -1,6 +1,7 @@
 """What is published of a block's distributions: summaries, sample paths, sums and scores."""
 
 import hashlib
+import os
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
@@ -34,7 +35,11 @@ class Product:
 
     @classmethod
     def of(
-        cls, settings: ForecastSettings | BacktestSettings, outputs: Outputs, horizon: int
+        cls,
+        settings: ForecastSettings | BacktestSettings,
+        outputs: Outputs,
+        horizon: int,
+        issues: int = 1,
     ) -> "Product":
         aggregates = None
         if settings.aggregates is not None:
@@ -53,6 +58,15 @@ class Product:
                     f"{flag} over {horizon:,} leads needs {size * horizon:,} values in one task, "
                     f"and the limit is {_MOST_PATH_VALUES:,}. Ask for fewer, or shorten --horizon."
                 )
+        # Four bytes a value, held once as blocks and once whole.
+        needed = 8 * issues * horizon * outputs.size * (len(product.levels) + product.samples + 4)
+        if settings.out is None and needed > os.sysconf("SC_PAGE_SIZE") * os.sysconf(
+            "SC_PHYS_PAGES"
+        ):
+            raise InputError(
+                f"The result needs {needed / 2**30:,.0f} GiB, which is more than this machine's "
+                'memory. Give out="forecast.zarr", and it is written in blocks and returned lazily.'
+            )
         return product
 
     @property

@@ -86,3 +86,9 @@ def test_a_member_with_no_forecast_makes_its_aggregate_nan_and_is_named(data, mo
 def test_a_request_that_cannot_fit_in_memory_is_refused_at_once(make_load):
     with pytest.raises(mixcast.InputError, match="--samples"):
         mixcast.forecast(make_load(outputs=1000), horizon=48, samples=10_000)
+
+
+def test_a_result_larger_than_memory_must_go_to_a_store(data):
+    wide = data[:, 0].drop_vars("node").expand_dims(node=2_000_000, axis=1)
+    with pytest.raises(mixcast.InputError, match="out="):
+        mixcast.forecast(wide, horizon=48, samples=2000)

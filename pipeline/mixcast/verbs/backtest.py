@@ -36,7 +36,10 @@ def run(data: Any, settings: BacktestSettings) -> xr.Dataset:
     source = open_data(data, settings)
     horizon = horizon_steps(source, settings.horizon)
     times = _init_times(source, horizon, settings)
-    feed, product = Feed.of(source, settings), Product.of(settings, source.outputs, horizon)
+    feed, product = (
+        Feed.of(source, settings),
+        Product.of(settings, source.outputs, horizon, len(times)),
+    )
     first = history_window(feed, times[0], horizon, settings)[0].known.first_step
     runs = _runs_of_one_model(times, first, feed, settings)
     if feed.covariates and feed.covariates.realised:

@@ -182,3 +182,17 @@ def test_a_run_killed_at_any_write_loses_nothing_and_can_be_repeated(tmp_path, f
 def die_at_rename(survived):
     calls, rename = itertools.count(), os.replace
     os.replace = lambda *paths: rename(*paths) if next(calls) < survived else os._exit(9)
+
+
+def test_a_file_for_each_series_under_one_column_name_is_not_taken_for_a_revision(tmp_path):
+    files = [tmp_path / "north.csv", tmp_path / "south.csv"]
+    for shift, file in enumerate(files):
+        day(2, "a", shift).to_csv(file)
+    with pytest.raises(InputError, match="a series of its own"):
+        mixcast.ingest(files, out=tmp_path / "history.zarr")
+    assert not (tmp_path / "history.zarr").exists()
+
+
+def test_complex_numbers_are_refused(tmp_path):
+    with pytest.raises(InputError):
+        mixcast.ingest(day(2) * 1j, out=tmp_path / "history.zarr")

@@ -74,7 +74,7 @@ def as_text(column: pa.ChunkedArray) -> pa.ChunkedArray:
 def _from_pandas(column: pd.Series | pd.Index) -> pa.ChunkedArray:
     if isinstance(column.dtype, pd.PeriodDtype):
         column = pd.PeriodIndex(column).to_timestamp()
-    if column.dtype == object:
+    if column.dtype in (object, complex):
         return _from_objects(column.tolist())
     return _simplified(pa.chunked_array(pa.table([pa.array(column)], names=[""])[0]))
 

@@ -59,7 +59,9 @@ class Table:
             if filled[rows].any():
                 old = block[cells]
                 differ = np.abs(old - new) > 0
-                if differ.any() and not later_wins:
+                # Lone columns of one name that hardly ever agree are more likely two series.
+                unrelated = len(self.labels) == 1 and differ.sum() > max(0.9 * differ.size, 8)
+                if differ.any() and (unrelated or not later_wins):
                     row, column, _ = np.argwhere(differ)[0]
                     raise self._disagreement(part, times[rows[row]], part.outputs[column])
                 replaced += int(differ.sum())
@@ -71,8 +73,8 @@ class Table:
         other = next(each for each in self.parts if time in each.times and output in each.outputs)
         return InputError(
             f"{other.file} and {part.file} give different values for {self.labels[output]!r} at "
-            f"{shown(time)} UTC. Leave one out or, if the second corrects the first, pass both "
-            "to mixcast ingest. If each is a series of its own, give their columns different names."
+            f"{shown(time)} UTC. Leave one out or, if the second corrects the first, ingest one "
+            "after the other. If each is a series of its own, give their columns different names."
         )
 
     def announce(self, present: int) -> None:
