@@ -4,6 +4,7 @@ from math import prod
 from typing import Any
 
 import numpy as np
+from numpy.ma import MaskedArray
 from numpy.typing import ArrayLike, NDArray
 
 Array = NDArray[Any]
@@ -12,9 +13,16 @@ Seed = int | list[int] | np.random.Generator | None
 LOG_2PI = float(np.log(2 * np.pi))
 
 
+def as_values(y: ArrayLike) -> Array:
+    """Floats, with NaN for whatever a mask hides."""
+    return y.astype(float).filled(np.nan) if isinstance(y, MaskedArray) else np.asarray(y, float)
+
+
 def as_points(x: ArrayLike) -> Array:
     """Inputs as an (n, d) array. A flat array is n inputs of one dimension."""
-    points = np.array(x, dtype=float)
+    if np.asarray(x).dtype.kind not in "biuf":  # dates would lose their unit
+        raise ValueError("inputs must be real numbers; turn dates into, say, hours since the first")
+    points = as_values(x).copy()
     if points.ndim > 2:
         raise ValueError(f"inputs must have shape (n,) or (n, d), not {points.shape}")
     if not np.isfinite(points).all():

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from mixgp.arrays import Array
+from mixgp.arrays import Array, as_columns
 from mixgp.covariance.kernel import Evaluation
 from mixgp.covariance.parameters import Parametrised, Value, real
 from mixgp.multioutput.pairs import Inputs, Pairs, gather
@@ -61,7 +61,14 @@ class Known(Mean):
 
     def evaluate(self, x: Inputs) -> Evaluation:
         points, index = (x.points, x.index) if isinstance(x, Pairs) else (x, slice(None))
-        table = np.reshape(self.function(points), (len(points), -1))
+        table = np.asarray(self.function(points), float)
+        least = x.output.max(initial=0) + 1 if isinstance(x, Pairs) else np.inf
+        if table.shape[:1] != (len(points),) or 1 < as_columns(table).shape[1] < least:
+            raise ValueError(
+                f"a mean at {len(points)} inputs needs a row for each, and one column or one for "
+                f"each output, not the shape {table.shape}"
+            )
+        table = as_columns(table)
         column = x.output if isinstance(x, Pairs) and table.shape[1] > 1 else 0
         return table[index, column], lambda weights: []
 

@@ -9,12 +9,12 @@ from typing import Any, Self
 import numpy as np
 from numpy.typing import ArrayLike
 
-from mixgp.arrays import Array, Seed
+from mixgp.arrays import Array, Seed, as_values
 from mixgp.covariance.kernel import Evaluation, Kernel
 from mixgp.covariance.parameters import Parametrised, Value, variance_of
 from mixgp.inference.optimise import maximise
 from mixgp.means import Mean, as_mean, per_output
-from mixgp.multioutput.pairs import Grid, Inputs, Pairs, gather, join
+from mixgp.multioutput.pairs import Grid, Inputs, Pairs, check_alike, gather, join
 from mixgp.solvers import factorise
 from mixgp.solvers.base import Solver, noise_floor
 
@@ -52,6 +52,8 @@ class GP(Parametrised):
         mean: Any = None,
         solver: Callable[..., Solver] = factorise,
     ) -> None:
+        if not isinstance(kernel, Kernel):
+            raise ValueError(f"a process needs a kernel, such as EQ(1.0), not {kernel!r}")
         self.kernel = kernel
         self.noise = variance_of(noise)
         self.prior_mean = as_mean(mean)
@@ -63,7 +65,9 @@ class GP(Parametrised):
         x, shape = self._inputs(x)
         if np.shape(y) != shape:
             raise ValueError(f"values at these inputs must have shape {shape}, not {np.shape(y)}")
-        y, variance = np.array(y, float).ravel(), np.array(variance, float)
+        y, variance = as_values(y).flatten(), as_values(variance).copy()
+        if variance.ndim and variance.shape not in (shape, shape[1:], (shape[0], 1)[: len(shape)]):
+            raise ValueError(f"variances of shape {variance.shape} do not suit values of {shape}")
         missing = ~np.isfinite(y)
         new = Observations(x, y, np.broadcast_to(variance, shape).reshape(-1))
         if missing.any():
@@ -132,22 +136,29 @@ class GP(Parametrised):
     def sample(self, x: Any, count: int = 1, seed: Seed = None, *, noisy: bool = False) -> Array:
         """Joint draws of f, or with `noisy` of new observations, along a last axis."""
         (x, shape), rng = self._inputs(x), np.random.default_rng(seed)
+        if not len(x):
+            return np.zeros((*shape, count))
         if self.observed:
             draws = self._factorised.sample(self._residual, x, count, rng)
         else:
-            floor = noise_floor(self.kernel, x, extra=True)[0]
-            jitter = per_output(floor, x)[0] if self.noise.value.ndim else floor.max()
+            jitter = per_output(self._floor(x, extra=True)[0], x)[0]
             draws = factorise(self.kernel, x, jitter).draw(count, rng)
         if noisy:
             spread = np.sqrt(per_output(self.noise.value, x)[0])
             draws = draws + spread[:, None] * rng.standard_normal(draws.shape)
         return (draws + self._prior_mean(x)[0][:, None]).reshape(*shape, count)
 
+    def __repr__(self) -> str:
+        seen = f", given {len(self.observed.y)} values" if self.observed else ""
+        return f"GP({self.kernel}, noise={self.noise}, mean={self.prior_mean}){seen}"
+
     def _inputs(self, x: Any) -> tuple[Inputs, tuple[int, ...]]:
         """Flat inputs, and the shape of values at them."""
         if self.kernel.outputs and not isinstance(x, Pairs):
             x = Grid(x, self.kernel.outputs)
         x = self.kernel.inputs(x)
+        if self.observed and len(x):
+            check_alike(self.observed.x, x)
         return x, x.shape if isinstance(x, Pairs) else (len(x),)
 
     def _having(self, observed: Observations | None) -> Self:
@@ -170,22 +181,29 @@ class GP(Parametrised):
     def _residual(self) -> Array:
         return self._data.y - self._prior_mean(self._data.x)[0]
 
+    def _floor(self, x: Inputs, *, extra: bool = False) -> Evaluation:
+        """The least noise: one for each output, since their sizes may differ, or one for all."""
+        floors, pullback = noise_floor(self.kernel, x, extra=extra)
+        if self.noise.value.shape not in ((), floors.shape):
+            raise ValueError(f"the noise {self.noise} must be one number, or one for each output")
+        if self.noise.value.ndim or not self.kernel.one_noise:
+            return floors, pullback
+        floor, scatter = gather(floors, np.array(floors.argmax()))
+        return floor, lambda weights: pullback(scatter(weights))
+
     def _noise(self) -> Evaluation:
         """The noise in each observation, and a pullback to the kernel and `noise`."""
         own, known = self.noise.value, self._data.variance
-        floors, to_kernel = noise_floor(self.kernel, self._data.x)
-        if own.ndim and own.shape != floors.shape:
-            raise ValueError(f"the noise {self.noise} must be one number, or one for each output")
-        floor, to_floors = gather(
-            floors, np.arange(len(own)) if own.ndim else np.array(floors.argmax())
-        )
-        noise, to_noise = per_output(np.maximum(own, floor), self._data.x)
+        floor, to_kernel = self._floor(self._data.x)
+        raised = floor > own
+        noise, to_noise = per_output(np.maximum(own, floor) if raised.any() else own, self._data.x)
 
         def pullback(weights: Array) -> list[Array]:
-            summed, raised = to_noise(weights), floor > own
+            summed = to_noise(weights)
             if not raised.any():
                 return [*[np.zeros(())] * len(self.kernel.parameters()), summed]
-            return [*to_kernel(to_floors(np.asarray(summed * raised))), summed * ~raised]
+            in_own = summed * ~raised
+            return [*to_kernel(np.asarray(summed * raised)), in_own if own.ndim else in_own.sum()]
 
         return (noise + known if known.any() else noise), pullback
 

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
-from mixgp.arrays import Array, Seed, as_points
+from mixgp.arrays import Array, Seed, as_points, as_values
 from mixgp.covariance.kernel import Constant, Kernel, Product, Sum
 from mixgp.covariance.parameters import fixed
 from mixgp.covariance.simple import White
@@ -139,7 +139,7 @@ def scaled(kernel: Kernel, factor: float) -> Kernel:
 
 
 def _checked(columns: ArrayLike, x: Any) -> tuple[Array, Array]:
-    y = np.asarray(columns, dtype=float)
+    y = as_values(columns)
     may_repeat, x = np.ndim(x) > 0, steps(len(y) if x is None else x)
     if y.ndim > 2 or len(y) != len(x):
         raise ValueError(f"values of shape {y.shape} do not suit {len(x)} inputs")

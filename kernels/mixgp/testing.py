@@ -69,6 +69,7 @@ def check_solver(
     def close(what: str, found: Any, expected: Any) -> None:
         _close(what, found, expected, tolerance)
 
+    by_output = partial(np.bincount, x.output if isinstance(x, Pairs) else [0] * len(x))
     columns = np.linalg.cholesky(matrix) @ rng.standard_normal((len(x), 2))
     for y, count in [(columns, 2), (columns[:, 0], 1)]:
         solved = inverse @ y
@@ -83,7 +84,7 @@ def check_solver(
         score = solver.score(y)
         close("the score's log density", score.value, -0.5 * density)
         close("the gradient in the values", score.values, -solved)
-        close("the gradient in the noise", score.noise.sum(), weights.trace())
+        close("the gradient in the noise", by_output(score.noise), by_output(weights.diagonal()))
         expected = kernel.evaluate(x[:, None], x[None])[1](weights)
         for (name, p), a, b in zip(
             kernel.parameters().items(), score.kernel, expected, strict=True

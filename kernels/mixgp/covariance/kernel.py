@@ -12,7 +12,7 @@ from mixgp.arrays import Array, as_points
 from mixgp.covariance import terms
 from mixgp.covariance.parameters import Parametrised, Value, variance_of
 from mixgp.covariance.terms import Terms
-from mixgp.multioutput.pairs import Inputs, Pairs, gather
+from mixgp.multioutput.pairs import Inputs, Pairs, check_alike, gather
 
 Pullback = Callable[[Array], list[Array]]
 """Maps weights w to the gradient of sum(w * k) in each parameter, fixed ones too, in order."""
@@ -33,6 +33,11 @@ class Kernel(Parametrised):
     def stationary(self) -> bool:
         """Whether it depends on two inputs only through their difference."""
         return False
+
+    @property
+    def one_noise(self) -> bool:
+        """Whether its fast path needs the same noise on every output, so that they share a floor."""
+        return self.outputs is None
 
     @property
     def states(self) -> float:
@@ -96,6 +101,7 @@ class Kernel(Parametrised):
     def __call__(self, a: Any, b: Any = None) -> Array:
         """The matrix of covariances between two sets of inputs."""
         a, b = self.inputs(a), self.inputs(a if b is None else b)
+        check_alike(a, b)
         return self.evaluate(a[:, None], b[None])[0]
 
     def diagonal(self, x: Any) -> Array:
@@ -128,8 +134,6 @@ class Stationary(Kernel):
         raise NotImplementedError
 
     def formula(self, a: Array, b: Array) -> Evaluation:
-        if a.shape[-1] != b.shape[-1]:
-            raise ValueError(f"inputs of {a.shape[-1]} and {b.shape[-1]} dimensions do not compare")
         if a.shape[-1] == 1:
             return self.at_lag(a - b)
         # Each dimension is kept whole in memory, or NumPy's inner loops would be only d long.

@@ -64,6 +64,8 @@ class RationalQuadratic(Radial):
     def __init__(self, length: Value = 1.0, shape: Value = 1.0) -> None:
         super().__init__(length)
         self.shape = positive(shape)
+        if self.shape.value.ndim:
+            raise ValueError(f"the shape is one number, not {self.shape}")
 
     def profile(self, r: Array) -> tuple[Array, ...]:
         excess = r**2 / (2 * self.shape.value)

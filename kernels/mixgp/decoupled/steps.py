@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
-from mixgp.arrays import Array, root
+from mixgp.arrays import Array, as_values, root
 from mixgp.covariance.kernel import Kernel
 from mixgp.covariance.parameters import Parametrised
 from mixgp.decoupled.crowd import draw_crowd
@@ -175,7 +175,7 @@ class Decoupling(Parametrised):
 
     def _checked(self, block: ArrayLike, rows: ArrayLike) -> tuple[Array, Array, Array]:
         """The block with zeros in its gaps, its rows, and where the gaps are."""
-        values, rows = np.asarray(block, dtype=float), np.asarray(rows, dtype=float)
+        values, rows = as_values(block), as_values(rows)
         n, m = len(self.context), len(self.latents)
         if values.ndim != 2 or len(values) != n or rows.shape != (values.shape[1], m):
             raise ValueError(

@@ -15,8 +15,10 @@ from mixgp.solvers.projection import Projection
 
 
 def scalar_kernels(kernels: Sequence[Kernel]) -> tuple[Kernel, ...]:
-    if not all(isinstance(kernel, Kernel) and kernel.outputs is None for kernel in kernels):
-        raise ValueError("each latent or output needs a scalar kernel")
+    if isinstance(kernels, Kernel) or not all(
+        isinstance(kernel, Kernel) and kernel.outputs is None for kernel in kernels
+    ):
+        raise ValueError("each latent or output needs a scalar kernel, in a list")
     return tuple(kernels)
 
 
@@ -78,7 +80,8 @@ class Mixing(Kernel):
     """f = H x, for a (p, m) matrix H and independent latents x: the ILMM."""
 
     def __init__(self, matrix: Value | Kronecker, latents: Sequence[Kernel]) -> None:
-        self.matrix, self.latents = mixing_matrix(matrix, len(latents)), scalar_kernels(latents)
+        latents = scalar_kernels(latents)
+        self.matrix, self.latents = mixing_matrix(matrix, len(latents)), latents
 
     @property
     def outputs(self) -> int:
@@ -106,7 +109,9 @@ class Mixing(Kernel):
 class LMC(Mixing):
     """The linear model of coregionalisation: `ranks[q]` columns of H in turn share kernel q."""
 
-    def __init__(self, matrix: Value, latents: Sequence[Kernel], ranks: Sequence[int]) -> None:
+    def __init__(
+        self, matrix: Value | Kronecker, latents: Sequence[Kernel], ranks: Sequence[int]
+    ) -> None:
         if len(ranks) != len(latents) or min(ranks, default=0) < 1:
             raise ValueError("each kernel needs a rank of at least 1")
         self.matrix, self.latents = mixing_matrix(matrix, sum(ranks)), scalar_kernels(latents)
@@ -118,7 +123,7 @@ class LMC(Mixing):
         return tuple(kernel for kernel, rank in shared for _ in range(rank))
 
     def to_parameters(self, gradients: list[Array]) -> list[Array]:
-        summed, rest = gradients[:1], iter(gradients[1:])
+        summed, rest = pull_back(self.matrix, gradients[0]), iter(gradients[1:])
         for kernel, rank in zip(self.latents, self.ranks, strict=True):
             copies = [[next(rest) for _ in kernel.parameters()] for _ in range(rank)]
             summed += [np.sum(parts, axis=0) for parts in zip(*copies, strict=True)]

@@ -6,7 +6,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 from scipy.linalg import solve_triangular
 
-from mixgp.arrays import Array, is_constant
+from mixgp.arrays import Array, as_values, is_constant
 from mixgp.covariance.kernel import Constant, Evaluation, Kernel
 from mixgp.covariance.parameters import Value
 from mixgp.multioutput.mixing import Kronecker, mixing_matrix, mixture, pull_back, scalar_kernels
@@ -28,7 +28,8 @@ class Orthogonal(Kernel):
     def __init__(
         self, basis: Value | Kronecker, latents: Sequence[Kernel], private: Kernel | None = None
     ) -> None:
-        self.basis, self.latents = mixing_matrix(basis, len(latents)), scalar_kernels(latents)
+        latents = scalar_kernels(latents)
+        self.basis, self.latents = mixing_matrix(basis, len(latents)), latents
         self.private = private and scalar_kernels([private])[0]
         if np.linalg.matrix_rank(self.basis.value) < len(latents):
             raise ValueError("the columns of the basis must be linearly independent")
@@ -36,6 +37,10 @@ class Orthogonal(Kernel):
     @property
     def outputs(self) -> int:
         return len(self.basis.value)
+
+    @property
+    def one_noise(self) -> bool:
+        return True
 
     def orthonormal(self) -> Evaluation:
         """U, and its pullback."""
@@ -86,8 +91,8 @@ def principal_components(values: ArrayLike, count: int) -> tuple[Array, Array]:
     """A start for a mixing: the (p, count) leading directions of (n, p) values about zero, and
     the variance along each. Missing values count as zero.
     """
-    table = np.nan_to_num(np.asarray(values, dtype=float))
-    if not 0 < count <= min(table.shape):
+    table = np.nan_to_num(as_values(values))
+    if table.ndim != 2 or not 0 < count <= min(table.shape):
         raise ValueError(f"values of shape {table.shape} do not have {count} components")
     _, sizes, directions = np.linalg.svd(table, full_matrices=False)
     return directions[:count].T, sizes[:count] ** 2 / len(table)

@@ -94,6 +94,14 @@ class Grid(Pairs):
 Inputs = Array | Pairs
 
 
+def check_alike(first: Inputs, second: Inputs) -> None:
+    if isinstance(first, Pairs) != isinstance(second, Pairs):
+        raise ValueError("pairs and bare inputs do not compare: use one or the other throughout")
+    a, b = ((x.points if isinstance(x, Pairs) else x).shape[1] for x in (first, second))
+    if a != b:
+        raise ValueError(f"inputs of {a} and {b} dimensions do not compare")
+
+
 def join(first: Inputs, second: Inputs) -> Inputs:
     """One set of inputs after another."""
     if isinstance(first, Pairs) and isinstance(second, Pairs):

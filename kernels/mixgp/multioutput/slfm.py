@@ -9,7 +9,7 @@ from mixgp.arrays import Array
 from mixgp.covariance.kernel import Evaluation
 from mixgp.covariance.parameters import Value
 from mixgp.means import Mean, as_mean
-from mixgp.multioutput.mixing import Independent, Mixing
+from mixgp.multioutput.mixing import Independent, Kronecker, Mixing, pull_back
 from mixgp.multioutput.pairs import gather
 from mixgp.process import GP
 
@@ -29,14 +29,15 @@ class SLFM(GP):
 
     def __init__(
         self,
-        matrix: Value,
+        matrix: Value | Kronecker,
         latents: Sequence[GP],
         private: Sequence[GP],
         noise: Value = 0.0,
         **options: Any,
     ) -> None:
-        if any(part.observed or part.noise.value.any() for part in [*latents, *private]):
-            raise ValueError("the parts of an SLFM must be priors without noise of their own")
+        for part in [*latents, *private]:
+            if not isinstance(part, GP) or part.observed or part.noise.value.any():
+                raise ValueError("each part of an SLFM must be a GP: a prior without noise")
         kernel = Mixing(matrix, [x.kernel for x in latents]) + Independent(
             [e.kernel for e in private]
         )
@@ -44,7 +45,7 @@ class SLFM(GP):
         super().__init__(kernel, noise, means, **options)
 
     def _prior_mean(self, x: Any) -> Evaluation:
-        matrix, *others = self.kernel.parameters().values()
+        matrix = vars(self.kernel)["parts"][0].matrix
         means: Any = self.prior_mean
         parts = [mean.evaluate(x.points) for mean in (*means.latent, *means.private)]
         table, m = np.stack([value for value, _ in parts], axis=1), len(means.latent)
@@ -54,6 +55,8 @@ class SLFM(GP):
             summed = scatter(weights)
             on_parts = zip(parts, np.c_[summed @ matrix.value, summed].T, strict=True)
             in_means = [gradient for (_, back), column in on_parts for gradient in back(column)]
-            return [summed.T @ table[:, :m], *[np.zeros(())] * (len(others) + 1), *in_means]
+            in_matrix = pull_back(matrix, summed.T @ table[:, :m])
+            others = len(self.kernel.parameters()) - len(in_matrix) + 1
+            return [*in_matrix, *[np.zeros(())] * others, *in_means]
 
         return value, pullback

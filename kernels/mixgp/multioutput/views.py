@@ -42,7 +42,10 @@ class MatrixValued(Kernel):
         values = [argument.value for argument in self.arguments]
 
         def table(arguments: list[Any]) -> Array:
-            return self.function(a.points[left], b.points[right], *arguments)
+            blocks = self.function(a.points[left], b.points[right], *arguments)
+            if np.shape(blocks) != (shape := (len(left), len(right), self.count, self.count)):
+                raise ValueError(f"the function must return shape {shape}, not {np.shape(blocks)}")
+            return blocks
 
         def slope(k: int, entry: tuple[int, ...], weights: Array) -> float:
             step = np.zeros(values[k].shape)

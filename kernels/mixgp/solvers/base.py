@@ -10,6 +10,8 @@ from mixgp.multioutput.pairs import Pairs
 
 NOISE_FLOOR = 1e-6
 """The least noise, as a share of the kernel's variance. Periodic kernels lose accuracy below it."""
+DENSE_FLOOR = 1e-10
+"""The same for a scalar kernel that is not stationary, whose variance may dwarf any real noise."""
 
 
 def noise_floor(kernel: Kernel, x: Any, *, extra: bool = False) -> Evaluation:
@@ -29,10 +31,19 @@ def noise_floor(kernel: Kernel, x: Any, *, extra: bool = False) -> Evaluation:
         first = Pairs.of(first[0], 0 * outputs[None], outputs[None])
         probes = Pairs.of(probes[:, 0], *np.meshgrid([0, 1], outputs, indexing="ij"))
     (variance, smooth), pullback = kernel.evaluate(first, probes)
-    shortfall = NOISE_FLOOR * variance - (variance - smooth)
-    return shortfall.clip(0), lambda w: pullback(
-        np.outer([NOISE_FLOOR - 1, 1], w * (shortfall > 0))
-    )
+    share = NOISE_FLOOR if kernel.stationary or kernel.outputs else DENSE_FLOOR
+    shortfall = share * variance - (variance - smooth)
+    floor = np.where(variance > 0, shortfall.clip(0), 1e-100)
+    return floor, lambda w: pullback(np.outer([share - 1, 1], w * (shortfall > 0)))
+
+
+def check_pivots(shares: Array | float) -> None:
+    """Each value must keep a share of its variance given the others, beyond mere rounding."""
+    if not np.min(shares, initial=1.0) > 1e-13:
+        raise np.linalg.LinAlgError(
+            "the covariance is singular, or not positive. White cannot tell apart values at the "
+            "same input, or outputs of the same latents: give the process some noise"
+        )
 
 
 class Score(NamedTuple):
@@ -42,7 +53,7 @@ class Score(NamedTuple):
     kernel: list[Array]
     """In each of the kernel's parameters."""
     noise: Array
-    """In the noise variance at each input. Where those must be equal, only the sum is defined."""
+    """In the noise variance at each input. A fast solver may give only each output's sum."""
     values: Array
     """In the observed values."""
 

@@ -3,12 +3,12 @@
 from typing import Any
 
 import numpy as np
-from scipy.linalg import cho_solve, cholesky
-from scipy.linalg.lapack import dpotri
+from scipy.linalg import cho_solve
+from scipy.linalg.lapack import dpotrf, dpotri
 
 from mixgp.arrays import LOG_2PI, Array, as_columns
 from mixgp.covariance.kernel import Evaluation, Kernel, Pullback
-from mixgp.solvers.base import Score, Solver
+from mixgp.solvers.base import Score, Solver, check_pivots
 
 LARGEST = 20_000
 """Inputs. One matrix of this size takes 3.2 GB, and a gradient needs several."""
@@ -71,7 +71,10 @@ class Dense(Solver):
         self.gram = Gram(kernel, x)
         matrix = self.gram.lower()
         matrix[np.diag_indices(len(x))] += self.noise
-        self.factor = cholesky(matrix.T, overwrite_a=True, check_finite=False).T
+        variances = matrix.diagonal().copy()
+        upper, failed = dpotrf(matrix.T, overwrite_a=True)
+        self.factor = upper.T
+        check_pivots(0.0 if failed else upper.diagonal() ** 2 / variances)
 
     def solve(self, y: Array) -> Array:
         return cho_solve((self.factor.T, False), y, check_finite=False)

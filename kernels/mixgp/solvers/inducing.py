@@ -38,7 +38,8 @@ class Titsias(Solver):
         if not self.noise.all():
             raise ValueError("inducing points need noise in the process, not only in its kernel")
         self.z, matrix = z, kernel(z)
-        matrix[np.diag_indices(len(z))] *= 1 + JITTER
+        variances = matrix.diagonal()  # a value that has none explains nothing, whatever is put in
+        np.fill_diagonal(matrix, np.where(variances > 0, variances * (1 + JITTER), 1.0))
         self.factor = cholesky(matrix, lower=True)
         self.features = self._features(x)
         scaled = self.features / np.sqrt(self.noise)

@@ -183,12 +183,15 @@ class OnBasis(Rotated):
             *(gradient for score in scores for gradient in score.kernel),
             *(a - spare * b for a, b in zip(outside.kernel, nothing.kernel, strict=True)),
         ]
-        noise = sum(s.noise.sum() for s in [*scores, outside]) - spare * nothing.noise.sum()
-        off_basis += _mixed(self.into, slopes)
         value = sum(score.value for score in [*scores, outside]) - spare * nothing.value
-        return Score(
-            value, kernel, np.broadcast_to(noise / len(y), len(y)), off_basis.reshape(y.shape)
-        )
+        in_values = np.add(off_basis, _mixed(self.into, slopes), out=off_basis)
+        # The noises are equal, but each output's has its own gradient: (a'a - trace K^-1) / 2.
+        private = series.shape[2] * nothing.noise.sum()
+        traces = np.array([s.noise.sum() for s in scores]) - 0.5 * (slopes**2).sum((0, 2))
+        noise = 0.5 * np.einsum("npb,npb->p", in_values, in_values)
+        noise += private + self.into**2 @ (traces - private)
+        noise = np.tile(noise / len(series), len(series))
+        return Score(value, kernel, noise, in_values.reshape(y.shape))
 
     def complete(self, y: Array) -> Array:
         """y with the posterior mean in place of each NaN, however many there are."""

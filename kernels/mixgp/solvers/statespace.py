@@ -10,7 +10,7 @@ import numpy as np
 from mixgp.arrays import LOG_2PI, Array, as_columns
 from mixgp.covariance.kernel import Kernel
 from mixgp.covariance.terms import INSTANT, Terms
-from mixgp.solvers.base import Score, Solver
+from mixgp.solvers.base import Score, Solver, check_pivots
 
 MOST_STATES = 2000
 
@@ -79,8 +79,7 @@ class Chain:
         self._forward, self._backward = (table, code, blocks, h), (table, code.T.copy(), blocks, h)
         self.u, self.gain = np.empty((len(times), len(self.h))), np.empty(len(times))
         sweeps.factor(*self._forward, self.g[0].copy(), np.array(noise), self.u, self.gain)
-        if not 0 <= self.gain.min() <= self.gain.max() < np.inf:
-            raise np.linalg.LinAlgError("the covariance is not positive definite")
+        check_pivots((self.gain.min() >= 0) / (1 + self.gain.max() * (self.g[0] @ self.h)))
 
     def sweep(self, rows: Array, *, forward: bool, invert: bool = False) -> Array:
         """Change the rows in place."""
