@@ -67,7 +67,6 @@ def forecast_loss(
     size = contexts.shape[1]
     values, pullback = kernel.evaluate(steps(size + int(leads.max())), np.zeros((1, 1)))
     solver = factorise(kernel, steps(size), NOISE_FLOOR * values[0])
-    solver.log_density(np.zeros(size))  # factorises by the compiled recursion, as a fit can afford
     lags = leads + np.arange(size)[::-1, None]
     weights = solver.solve(values[lags])
 

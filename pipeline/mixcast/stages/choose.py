@@ -21,7 +21,7 @@ MOST_LATENTS = 16
 _HELD_OUT = 0.25  # of the history, and at most a year
 _TRIAL_OUTPUTS = 32
 _TRIAL_ORIGINS = 200
-_MARGIN = 0.003  # by which a candidate must beat a simpler one
+_MARGIN = 0.01  # by which a candidate must beat the first, which tames large values best
 _FEWEST_YEARS = 1.8  # for a yearly mean to be tried
 _FEWEST_WEEKS = 20  # for a weekly one; until then the kernel does it alone
 
@@ -52,10 +52,11 @@ def choose_recipe(panel: Observed, known: Known, context: int, settings: Modelli
         return replace(recipe, annual=annual, half_life=year / 3 if year and forgets else None)
 
     trial = _Trial(panel, known, context)
-    first = with_annual(first, bool(settings.annual and year))
-    recipe = trial.best([replace(first, transform=it) for it in _transforms(panel, settings)])
+    transforms = _transforms(panel, settings)
+    recipe = with_annual(replace(first, transform=transforms[0]), bool(settings.annual and year))
     if settings.annual is None and steps >= _FEWEST_YEARS * (year or np.inf):
         recipe = trial.best([recipe, with_annual(recipe, True)])
+    recipe = trial.best([replace(recipe, transform=transform) for transform in transforms])
     if settings.latents is not None:
         return replace(recipe, latents=settings.latents)
     latest = np.arange(steps)[-recent:]
@@ -80,7 +81,7 @@ def _transforms(panel: Observed, settings: Modelling) -> list[str]:
     if settings.mixing is not None:  # it is given in the outputs' own units
         return ["none"]
     positive = (panel.values < 0).mean() < 1e-3  # all but for glitches
-    return ["none", *["log"] * int(positive), "asinh", *["logit"] * _bounded(settings)]
+    return [*["log"] * int(positive), "asinh", "none", *["logit"] * _bounded(settings)]
 
 
 class _Trial:

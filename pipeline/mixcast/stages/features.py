@@ -14,7 +14,7 @@ from mixcast.stages.inputs import Known
 _DECAY = 0.88  # a cycle, of an error's weight in the unit
 _PRIOR = 0.02  # the weight in the unit of the process's own spread
 
-NOISE = {"level": 0.4, "spread": 0.2, "clock": 0.05, "year": 0.6}
+NOISE = {"level": 0.3, "spread": 0.2, "clock": 0.05, "year": 0.6}
 """The kinds of feature, and the noise that each is trained under when the history is long."""
 
 

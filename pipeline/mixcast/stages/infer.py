@@ -13,9 +13,7 @@ from mixgp import Kernel, Matern12, Matern32, Periodic, White
 _COLUMNS = 96
 _REDRAWS = 3
 _ITERATIONS = 60
-_WARM_UP = 0  # steps on the likelihood, before those on forecast errors
-_WARM_UP_COLUMNS = 16
-_REFINEMENTS = 12
+_REFINEMENTS = 12  # more fit the past better, and forecast no better
 _CASES = 1_500
 _MEMORY = 1_344
 _LEADS = 16
@@ -93,25 +91,23 @@ def fit_to_forecasts(start: Kernel, series: NDArray, context: int, span: int, se
         return fit_kernel(start, series, context, seed)
     if not np.nan_to_num(series).any():
         return 1e-6 * start
-    stretches = bridge(_stretches(series, memory, seed)[:, :_WARM_UP_COLUMNS])
-    kernel = mixgp.fit_kernel(start, stretches, iterations=_WARM_UP, rescale=True)
 
     some = rng.choice(len(origins), min(_CASES, len(origins)), replace=False)
     origins, columns = first + origins[some], columns[some]
     padded = np.pad(bridge(series.astype(np.float32)).T, ((0, 0), (memory - 1, 0)))
     contexts = sliding_window_view(np.ascontiguousarray(padded), memory, axis=1)[columns, origins]
-    leads = np.unique(np.linspace(1, span**0.7, min(span, _LEADS)) ** (1 / 0.7)).round().astype(int)
+    leads = np.unique((np.linspace(1, span**0.7, _LEADS) ** (1 / 0.7)).round().astype(int))
     outcomes = series[origins[:, None] + leads, columns[:, None]].astype(np.float32)
 
     # Stormy spells count for more than calm ones, but not in proportion.
     lag = min(max(span, 2), memory // 8 + 1)
-    sizes = np.abs(contexts[:, -7 * lag :][:, lag:] - contexts[:, -7 * lag :][:, :-lag]).mean(
-        axis=1
-    )
-    typical = float(sizes.mean()) + 1e-12
-    sizes = np.sqrt(sizes / typical + 0.05)[:, None] * typical
+    latest = contexts[:, -7 * lag :]
+    changes = np.abs(latest[:, lag:] - latest[:, :-lag]).mean(axis=1, keepdims=True)
+    typical = float(changes.mean()) + 1e-12
+    sizes = typical * np.sqrt(changes / typical + 0.05)
+    variance = np.nanmean(series**2) / start.diagonal([0.0])[0]
     fitted = mixgp.fit_forecasts(
-        mixgp.scaled(kernel, typical**-2),
+        mixgp.scaled(start, variance / typical**2),
         contexts / sizes,
         outcomes / sizes,
         leads,

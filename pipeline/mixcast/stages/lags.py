@@ -11,7 +11,7 @@ MOST_LAGGED = 32
 """Only this many latents, the leading ones, take part."""
 
 _FOLDS = 5
-_PENALTIES = (1_000.0, 4_000.0, 16_000.0)
+_PENALTIES = (60.0, 250.0, 1_000.0, 4_000.0, 16_000.0)
 _CLIP = 3.0
 
 

@@ -74,6 +74,12 @@ class Network:
         return views[:count], views[count], views[count + 1 :]
 
 
+def pinball(deciles: NDArray, targets: NDArray) -> NDArray:
+    """Each row's loss, summed over the deciles."""
+    errors = targets[:, None] - deciles
+    return (errors * (DECILES - (errors < 0))).sum(axis=1)
+
+
 def train(
     features: NDArray,
     targets: NDArray,
@@ -96,6 +102,8 @@ def train(
     decay[-sum(map(len, network.biases)) :] = 0
 
     jitter = noise * rng.standard_normal((_NOISE_BATCHES * _BATCH, len(noise)), np.float32)
+    centre = features[rows[::16]].mean(axis=0)
+    jitter -= centre
     batches = rng.choice(rows, (steps, _BATCH))
     offsets = rng.integers(len(jitter) - _BATCH, size=steps)
     mean, square = np.zeros((2, len(decay)), np.float32)
@@ -109,4 +117,6 @@ def train(
         rate = _RATE * min(step / _WARM_UP, 1) * (1 - step / (steps + 1))
         direction = mean / np.sqrt(square / (1 - 0.99**step))
         network.weights -= rate * (direction + decay * network.weights)
+    network.biases[0] -= centre @ network.matrices[0]
+    network.biases[-1] -= centre @ network.direct
     return network

@@ -4,17 +4,15 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 from numpy.typing import NDArray
-from scipy.special import stdtrit
 
 from mixcast.settings import Modelling
 from mixcast.stages.calibrate import Calibration
-from mixcast.stages.features import NOISE, describe
+from mixcast.stages.ensemble import Examples, fit_ensemble
+from mixcast.stages.features import describe
 from mixcast.stages.hindcast import Hindcaster, hindcaster
 from mixcast.stages.infer import Process
 from mixcast.stages.inputs import Known, Vintages
 from mixcast.stages.lags import MOST_LAGGED, lag_features, learn_lags
-from mixcast.stages.marginals import TAIL_LEVELS
-from mixcast.stages.network import DECILES, MEDIAN, train
 from mixcast.stages.prepare import Design, Prepared
 from mixcast.stages.regressors import MEMORY_CYCLES
 from mixcast.stages.tracks import Tracker, Tracks
@@ -25,11 +23,7 @@ _MOST_HINDCASTS = 2**22  # values held at once, which limits the outputs that ar
 _MOST_CASES = 50_000
 _CASE_VALUES = 2**19  # of recent history, described at once
 _LEADS_A_CASE = 6
-_MEMBERS = 3
-_MOST_STEPS = 2_000
-_LONG_HISTORY = 600  # in spells
-_FEWEST_ROWS = 200
-_MOST_CHECKED = 20_000
+_EMPHASIS = 0.5  # the power of an example's size that it is weighted by
 
 
 @dataclass(frozen=True)
@@ -44,15 +38,6 @@ class Past:
     series: NDArray  # (history, latents), from all outputs
     origins: NDArray  # from `past_origins`
     vintages: Vintages | None  # None where covariates are realised values
-
-
-@dataclass(frozen=True)
-class _Examples:
-    features: NDArray
-    kinds: list[str]
-    targets: NDArray  # errors, in the features' unit
-    origins: NDArray
-    upright: NDArray  # whether a row is as it happened, and not its mirror image
 
 
 def past_origins(known: Known, seed: int) -> NDArray:
@@ -102,17 +87,12 @@ def learn_calibration(
         paths = tracks.paths(foreseen, mean, lagged @ rows[:, : lagged.shape[2]].T, steps)
         count = cases * len(some) // len(chosen)
         parts += _examples(past, prepared.values, tracks, paths, count, yearly, rng)
-    examples = _Examples(
-        *(
-            parts[0].kinds if name == "kinds" else np.concatenate([vars(it)[name] for it in parts])
-            for name in vars(parts[0])
-        )
-    )
+    examples = Examples.joined(parts)
     if examples.upright.sum() < _FEWEST_ORIGINS:
         return Calibration()
     spells = max(np.ptp(origins) / np.sqrt(known.span * known.season), 1)
     return replace(
-        _fit(examples, spells, rng), tracker=vars(tracker), lags=lags, yearly=bool(yearly)
+        fit_ensemble(examples, spells, rng), tracker=vars(tracker), lags=lags, yearly=bool(yearly)
     )
 
 
@@ -166,9 +146,10 @@ def _examples(
     count: int,
     yearly: bool,
     rng: np.random.Generator,
-) -> list[_Examples]:
+) -> list[Examples]:
     """Random cases at random leads. A third are turned upside down, which stretches the history."""
     known, parts = past.design.known, []
+    typical = np.nansum(np.abs(tracks.errors), axis=1) / tracks.errors.shape[1] + 1e-30
     batches = 3 * (1 + count * tracks.tracker.cycles * known.season // (3 * _CASE_VALUES))
     for batch in range(batches):
         size, mirrored = -(-count // batches), batch % 3 == 2
@@ -186,81 +167,8 @@ def _examples(
         usable = (~np.isnan(errors) & ~np.isnan(values[origins, outputs, None])).ravel()
         targets = (-errors if mirrored else errors).ravel()[usable].astype(np.float32)
         origins = origins.repeat(leads.shape[1])[usable]
+        importance = (features.unit / typical[outputs, None]).ravel()[usable] ** _EMPHASIS
         upright = np.full(len(targets), not mirrored)
         matrix = np.ascontiguousarray(features.matrix[usable])
-        parts.append(_Examples(matrix, features.kinds, targets, origins, upright))
+        parts.append(Examples(matrix, features.kinds, targets, importance, origins, upright))
     return parts
-
-
-def _fit(examples: _Examples, spells: float, rng: np.random.Generator) -> Calibration:
-    """`spells` is about how many independent forecasts the history holds."""
-    pooled = np.quantile(examples.targets[examples.upright], DECILES)
-    pooled += 1e-4 * (DECILES - 0.5)  # never equal
-    networks, deciles, targets = _cross_fit(examples, spells, rng)
-    trust = 0.0
-    if networks is None:
-        targets = examples.targets[examples.upright]
-    else:
-        shares = np.linspace(0, 1, 11)
-        losses = [_pinball(it * deciles + (1 - it) * pooled, targets) for it in shares]
-        # Together, and given a long history, they deserve more than each earned alone.
-        trust = float(shares[np.argmin(losses)])
-        trust += (1 - trust) * trust * spells / (spells + 100)
-    deciles = trust * deciles + (1 - trust) * pooled[None]
-    stretch = _stretch(deciles, targets, spells)
-    kept = networks if trust else None
-    return Calibration(networks=kept, trust=trust, pooled=tuple(pooled), stretch=tuple(stretch))
-
-
-def _cross_fit(
-    examples: _Examples, spells: float, rng: np.random.Generator
-) -> tuple[NDArray | None, NDArray, NDArray]:
-    """Networks that each leave out some stretches of time, and their deciles and errors there."""
-    folds = int(np.clip(spells / 40, _MEMBERS, 10))
-    elapsed = examples.origins - examples.origins.min()
-    fold = elapsed * 4 * folds // (elapsed.max() + 1) % folds
-    shortness = max(_LONG_HISTORY / spells, 1) ** 0.25
-    noise = np.array([NOISE[kind] for kind in examples.kinds], np.float32)
-    noise = noise * shortness + np.minimum(noise * shortness, 0.4) * (shortness - 1) / 2
-    steps = int(np.clip(8 * spells, 150, _MOST_STEPS))
-    importance = np.ones(len(fold), np.float32)
-
-    weights, deciles, targets = [], [], []
-    for member in range(_MEMBERS):
-        out = fold == member * folds // _MEMBERS
-        rows, checked = np.flatnonzero(~out), np.flatnonzero(out & examples.upright)
-        if len(rows) < _FEWEST_ROWS or not len(checked):
-            return None, np.zeros(()), np.zeros(())
-        network = train(
-            examples.features, examples.targets, importance, noise.astype("f"), rows, steps, rng
-        )
-        checked = rng.permutation(checked)[:_MOST_CHECKED]
-        weights.append(network.weights)
-        deciles.append(network.deciles(examples.features[checked]))
-        targets.append(examples.targets[checked])
-    return np.array(weights), np.concatenate(deciles), np.concatenate(targets)
-
-
-def _pinball(deciles: NDArray, targets: NDArray) -> float:
-    errors = targets[:, None] - deciles
-    return float((errors * (DECILES - (errors < 0))).mean())
-
-
-def _stretch(deciles: NDArray, targets: NDArray, spells: float) -> NDArray:
-    """How far out each knot must be for held-out errors to fall beyond it as often as it says."""
-    errors, offsets = targets - deciles[:, MEDIAN], deciles - deciles[:, MEDIAN, None]
-    scores = errors / np.where(errors > 0, offsets[:, -1], -offsets[:, 0])
-    width = max(float(np.quantile(np.abs(scores), 0.8)), 1e-3)
-
-    # Where few errors speak for a tail, a Student-t's does. The last knot is its end.
-    levels = TAIL_LEVELS[:-1]
-    prior = stdtrit(4, levels) / stdtrit(4, 0.9)
-    belief = 1 - 1 / (1 + spells * (1 - levels))
-    tails = []
-    for side in (-scores, scores):
-        edge, *beyond = np.maximum(np.quantile(side, [0.9, *levels]), width / 4)
-        tail = np.maximum.accumulate(prior * (np.array(beyond) / edge / prior) ** belief)
-        tails.append(np.append(tail, 3 * tail[-1]))
-    # The mean and the kernels were fitted to these same steps, which flatters a short history.
-    flattery = min(1 + 3 / spells, 1.25)
-    return width * flattery * np.concatenate([tails[0][::-1], np.ones(len(DECILES)), tails[1]])

@@ -14,6 +14,8 @@ from mixcast.stages.mean import Regression
 from mixcast.stages.transforms import TRANSFORMS, Bounds
 
 _LARGEST_RESIDUAL = 30.0  # beyond this, one output would move the latents of all the others
+_WANDER = 2.0  # how far a level strays from the mean and returns, in residuals' deviations
+_SETTLED = 7  # seasons, whose median is the present level
 _MOST_LEVELS = 2_000
 _LEAST_SCALE = 1e-6  # of the output's width: about the rounding of its mean
 
@@ -128,7 +130,14 @@ def prepare(block: Observed, design: Design, state: State | None = None) -> Prep
     residuals = standard - mean[: len(values)]
 
     if learning:
-        state["scale"] = width * _scale(residuals[-recipe.recent :], recipe.season)
+        scale, size = _scale(residuals[-recipe.recent :], recipe.season)
+        state["scale"], state["wander"] = width * scale, (_WANDER * size).astype(np.float32)
+    elif design.known.span and not recipe.plain:
+        # The process returns to the mean, so after a lasting change of level the mean must move.
+        level = screen.column_quantiles(residuals[-max(_SETTLED * recipe.season, 12) :], [0.5])[0]
+        change = (level - level.clip(-state["wander"], state["wander"])).astype(np.float32)
+        mean += change
+        residuals -= change
     fitted = state["scale"] > 0
     unit = np.where(fitted, state["scale"] / width, 1).astype(np.float32)
     residuals /= unit
@@ -153,13 +162,13 @@ def _tamed(values: NDArray, recent: int) -> NDArray:
     return values.clip(low - reach, high + reach)
 
 
-def _scale(residuals: NDArray, season: int) -> NDArray:
-    """The size of the change from one season to the next: what forecasts have to get right."""
+def _scale(residuals: NDArray, season: int) -> tuple[NDArray, NDArray]:
+    """The size of the change from one season to the next, and that of the residuals."""
     lag = season if len(residuals) > 2 * season else 1
     changes = 1.5 * _root_mean_square(residuals[lag:] - residuals[:-lag])[0]
     size, count = _root_mean_square(residuals)
     scale = np.maximum(np.where(changes > 0, changes, size), np.maximum(size / 50, _LEAST_SCALE))
-    return np.where(count >= FEWEST_OBSERVATIONS, scale, 0)
+    return np.where(count >= FEWEST_OBSERVATIONS, scale, 0), size
 
 
 def _root_mean_square(values: NDArray) -> tuple[NDArray, NDArray]:

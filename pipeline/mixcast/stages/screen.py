@@ -5,6 +5,8 @@ have made. How far an output can jump is learned from how heavy the tail of its 
 demand never doubles in an hour, and prices do far more than that.
 """
 
+from itertools import pairwise
+
 import numpy as np
 from numpy.typing import NDArray
 
@@ -39,7 +41,7 @@ def jumpiness(values: NDArray) -> float:
 def longest_jump(values: NDArray, typical_tail: float) -> NDArray:
     """For each output, the largest believable change in one step, or zero if it never moved."""
     usual, tail = _jumps(values)
-    return 0.8 * usual * np.minimum(tail, 3 * typical_tail) * typical_tail**2
+    return 4 * usual * np.minimum(tail, 3 * typical_tail) * (typical_tail / _GAUSSIAN_TAIL) ** 5
 
 
 def find_glitches(values: NDArray, longest: NDArray, season: int) -> NDArray:
@@ -65,12 +67,15 @@ def _short_excursions(series: NDArray, jumps: NDArray, tolerance: float, season:
     cycle, phase = np.divmod(np.arange(size), period)
     first = np.clip(cycle - _CYCLES, 0, np.maximum((size - 1 - phase) // period + 1 - width, 0))
     peers = series.take((first[:, None] + np.arange(width)) * period + phase[:, None], mode="clip")
-    away = np.abs(series - np.sort(peers)[:, _CYCLES]) > tolerance
+    distance = np.abs(series - np.sort(peers)[:, _CYCLES])
 
-    edges = np.flatnonzero(np.diff(away, prepend=False, append=False))
-    jumped, found = np.pad(jumps, 1), np.zeros(size, bool)
-    for start, stop in edges.reshape(-1, 2):
+    # Jumps cut a run into parts, so that a glitch during a real heat wave is found alone.
+    away, outwards = distance > tolerance, np.diff(distance) > 0
+    cuts = [0, *np.flatnonzero(jumps | np.diff(away)) + 1, size]
+    entered, left = np.append(False, jumps & outwards), np.append(jumps & ~outwards, False)
+    found = np.zeros(size, bool)
+    for start, stop in pairwise(cuts):
         # A run that is still going, and has lasted, is the output's new level.
         lasting = stop == size and stop - start > max(season // 2, 1)
-        found[start:stop] = (jumped[start] or jumped[stop]) and not lasting
+        found[start:stop] = away[start] and (entered[start] or left[stop - 1]) and not lasting
     return found
