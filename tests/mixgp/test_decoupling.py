@@ -19,12 +19,12 @@ def latent_kernels(m):
 class Problem:
     """Data from the model, and their posterior by conditioning one big Gaussian."""
 
-    def __init__(self, p=9, m=3, seed=0, times=None):
+    def __init__(self, p=9, m=3, seed=0, times=None, private=PRIVATE):
         rng = np.random.default_rng(seed)
         self.times = np.arange(N + H, dtype=float) if times is None else times
-        self.latents, self.p = latent_kernels(m), p
+        self.latents, self.private, self.p = latent_kernels(m), private, p
         self.basis = np.linalg.qr(rng.standard_normal((p, p)))[0][:, :m]
-        self.prior = np.kron(PRIVATE(self.times), np.eye(p) - self.basis @ self.basis.T)
+        self.prior = np.kron(private(self.times), np.eye(p) - self.basis @ self.basis.T)
         for kernel, column in zip(self.latents, self.basis.T, strict=True):
             self.prior += np.kron(kernel(self.times), np.outer(column, column))
         drawn = np.linalg.cholesky(self.prior) @ rng.standard_normal(len(self.prior))
@@ -38,7 +38,7 @@ class Problem:
         return mean.reshape(-1, self.p), covariance.diagonal().reshape(-1, self.p), covariance
 
     def model(self, smooth=False, **options):
-        private = None if len(self.latents) == self.p else PRIVATE
+        private = None if len(self.latents) == self.p else self.private
         targets = None if smooth else self.times[N:]
         return Decoupling(self.latents, private, self.times[:N], targets, **options)
 
@@ -104,6 +104,13 @@ def test_variance_follows_the_dense_one(gaps, m, smooth):
         spread = np.sqrt(exact.clip(0))
         np.testing.assert_allclose(np.sqrt(variance), spread, rtol=0.25, atol=1e-6)
         assert variance.sum() == pytest.approx(exact.sum(), rel=0.15)
+
+
+@pytest.mark.parametrize("gaps", ["one output late", *list(GAPS)[-3:]])
+def test_gaps_widen_a_forecast_through_the_latents_when_the_private_process_is_white(gaps):
+    problem = with_gaps(gaps, m=6, private=0.05 * White())
+    variance = problem.in_blocks(problem.model())[1]
+    np.testing.assert_allclose(variance, problem.exact()[1][N:], rtol=0.2)
 
 
 @pytest.mark.parametrize("gaps", ONE_OUTPUT_AT_MOST[1:5])
@@ -217,6 +224,8 @@ def test_misuse_is_named():
     summary = model.summarise(problem.values, problem.basis)
     with pytest.raises(ValueError, match="must have shape"):
         model.summarise(problem.values[1:], problem.basis)
+    with pytest.raises(ValueError, match="must be orthonormal"):
+        model.run(problem.values, 2 * problem.basis)
     with pytest.raises(ValueError, match="all the latents"):
         model.mix(model.infer(summary, [0]), problem.values, problem.basis)
     with pytest.raises(ValueError, match="before solving"):

@@ -36,7 +36,7 @@ class Kernel(Parametrised):
 
     @property
     def one_noise(self) -> bool:
-        """Whether its fast path needs the same noise on every output, so that they share a floor."""
+        """Whether its fast path needs the same noise on every output, and so the same floor."""
         return self.outputs is None
 
     @property

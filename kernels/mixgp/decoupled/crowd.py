@@ -96,7 +96,8 @@ def _crowded(scalars: Scalars, gaps: Gaps) -> Array:
         return bool((together * (1 + some**2 @ excess)).max() > INFLATION)
 
     if not scalars.smoothing:
-        weighty = np.abs(scalars.predictor(PRIVATE).weights).max(0, initial=0) > 0.03
+        weights = (scalars.predictor(i).weights for i in [*scalars.latents, PRIVATE])
+        weighty = np.any([(np.abs(own) > 0.03).any(0) for own in weights], axis=0)
         if not any(map(is_crowded, np.flatnonzero(weighty).tolist())):
             return np.zeros(0, int)
     return np.flatnonzero([is_crowded(position) for position in range(len(scalars.kept))])

@@ -5,6 +5,7 @@ the targets on them. That takes other outputs' gaps as known; `crowd.py` covers 
 """
 
 from functools import partial
+from typing import Any
 
 import numpy as np
 
@@ -48,11 +49,28 @@ class Spread:
         """
         latent_part = np.maximum(self.leverage, np.abs(self.stiffness - 1)).clip(max=1)
         matter = latent_part * self.variance > NEGLIGIBLE * (self.variance + rest)
-        outputs = np.flatnonzero(matter.any(0))
+        outputs = np.flatnonzero(matter.any(0) | self._felt_by_latents(missing))
         gaps = missing[:, outputs].sum(0)
         load = np.cumsum(gaps * (gaps + len(self.scalars.targets))) // 10_000_000
         for number in np.unique(load):
             self._refine(outputs[load == number], missing)
+
+    def _felt_by_latents(self, missing: Array) -> Array:
+        """Marks outputs whose gaps weigh on their targets otherwise than the private process has
+        it. That process may be white, and give them no weight at all.
+        """
+        felt = missing.any(0) & (self.leverage > NEGLIGIBLE)
+        if not felt.any():
+            return felt
+        times = np.flatnonzero(missing[:, felt].any(1))
+        gaps, private = missing[times][:, felt], self.scalars.predictor(PRIVATE).weights[:, times]
+        weight: Any = sum(
+            (self.scalars.predictor(i).weights[:, times] - private) @ (gaps * self.shares[felt, i])
+            for i in self.scalars.latents
+        )
+        # A gap's variance, beside a target's, grows as the other outputs say less about it.
+        felt[felt] = (weight**2 > NEGLIGIBLE * self.shares[felt, PRIVATE] ** 2).any(0)
+        return felt
 
     def widen(self, crowd: Crowd, missing: Array, rows: Array, common: np.random.Generator) -> None:
         """Allow for a crowd. It and the own block each take some gaps as known, so the larger

@@ -171,7 +171,10 @@ class Decoupling(Parametrised):
 
     def run(self, values: ArrayLike, basis: ArrayLike) -> Mixed:
         """All the steps, with every output in one block."""
-        return self.mix(self.infer(self.summarise(values, basis)), values, basis)
+        summary, columns = self.summarise(values, basis), np.asarray(basis, float)
+        if not np.allclose(columns.T @ columns, np.eye(len(self.latents)), atol=1e-5):
+            raise ValueError("the columns of the basis must be orthonormal")
+        return self.mix(self.infer(summary), values, basis)
 
     def _checked(self, block: ArrayLike, rows: ArrayLike) -> tuple[Array, Array, Array]:
         """The block with zeros in its gaps, its rows, and where the gaps are."""
