@@ -1,6 +1,6 @@
 """Named, bounded parameters, and the immutable objects that hold them."""
 
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
 from typing import Any, Self
 
@@ -105,9 +105,9 @@ class Parametrised:
         return {name: value for name, value in vars(self).items() if name[0] != "_"}
 
     def parameters(self) -> dict[str, Parameter]:
-        """Every parameter, by a dotted name such as `terms.0.factors.1.length`."""
+        """Every parameter, by a dotted name such as `parts.0.parts.1.length`."""
         if "_parameters" not in vars(self):
-            vars(self)["_parameters"] = dict(_walk(self, ""))
+            vars(self)["_parameters"] = _collect(self, "", {})
         return vars(self)["_parameters"].copy()
 
     def with_values(self, values: Mapping[str, ArrayLike]) -> Self:
@@ -152,13 +152,13 @@ def _identity(node: Any) -> Any:
     return tuple(map(_identity, node)) if isinstance(node, tuple | list) else node
 
 
-def _walk(node: Any, name: str) -> Iterator[tuple[str, Parameter]]:
-    if isinstance(node, Parameter):
-        yield name[1:], node
-    elif isinstance(node, Parametrised | tuple):
-        children = enumerate(node) if isinstance(node, tuple) else node.__getstate__().items()
-        for key, child in children:
-            yield from _walk(child, f"{name}.{key}")
+def _collect(node: Any, prefix: str, found: dict[str, Parameter]) -> dict[str, Parameter]:
+    for key, child in enumerate(node) if isinstance(node, tuple) else node.__getstate__().items():
+        if isinstance(child, Parameter):
+            found[f"{prefix}{key}"] = child
+        elif isinstance(child, (Parametrised, tuple)):
+            _collect(child, f"{prefix}{key}.", found)
+    return found
 
 
 def _map(node: Any, change: Callable[[Parameter], Parameter]) -> Any:

@@ -57,16 +57,16 @@ def _transitions(rates: list[complex], orders: list[int], times: Array) -> Array
 class Chain:
     """A Kalman filter's covariances along rising times. Infinite noise marks a time unobserved.
 
-    `g` has a row for the kernel and, with `derivatives`, one for each parameter. Those may need a
-    state more for each term.
+    Given `rows` of values, it prepares for a gradient: it sweeps forward through them, in place, and
+    `g` has a row for each parameter after the kernel's own. Those may need a state more a term.
     """
 
-    def __init__(self, terms: Terms, times: Array, noise: Array, *, derivatives: bool) -> None:
+    def __init__(self, terms: Terms, times: Array, noise: Array, rows: Array | None = None) -> None:
         from mixgp.solvers import sweeps
 
         orders, columns = [], []
         for rate, p in terms.items():
-            used = p if derivatives else p[:1]
+            used = p[:1] if rows is None else p
             orders.append(1 + max(used.nonzero()[1].tolist(), default=0))
             scaled = used[:, : orders[-1]] * [complex(factorial(k)) for k in range(orders[-1])]
             columns.append(scaled.view(float) if rate.imag else scaled.real)
@@ -76,30 +76,37 @@ class Chain:
         )
         table = _transitions(list(terms), orders, times)
         h = tuple(self.h.tolist()) if len(self.h) <= sweeps.SMALL else self.h
-        self._forward, self._backward = (table, code, blocks, h), (table, code.T.copy(), blocks, h)
         self.u, self.gain = np.empty((len(times), len(self.h))), np.empty(len(times))
-        sweeps.factor(*self._forward, self.g[0].copy(), np.array(noise), self.u, self.gain)
+        self._forward = table, code, blocks, h, self.u, self.gain
+        self._backward = table, code.T.copy(), blocks, h, self.u, self.gain
+        rows = np.zeros((1, len(times))) if rows is None else rows
+        sweeps.factor(self._forward, self.g[0].copy(), np.array(noise), rows[0])
+        self.sweep(rows[1:], forward=True, invert=True)
         check_pivots((self.gain.min() >= 0) / (1 + self.gain.max() * (self.g[0] @ self.h)))
 
     def sweep(self, rows: Array, *, forward: bool, invert: bool = False) -> Array:
         """Change the rows in place."""
         model, total = self._forward if forward else self._backward, np.zeros(len(self.h))
-        self.sweeps.sweep(*model, self.u, self.gain, rows, total, forward, invert)
+        if len(rows):
+            self.sweeps.sweep(model, rows, total, forward, invert)
         return total
 
-    def whiten(self, rows: Array) -> Array:
+    def whiten(self, rows: Array) -> None:
         """Turn y, in place, into K^-1 y / gain: at a time unobserved, minus the posterior mean."""
         self.sweep(rows, forward=True, invert=True)
-        return self.sweep(rows, forward=False, invert=True)
+        self.sweep(rows, forward=False, invert=True)
 
     def draw(self, count: int, rng: np.random.Generator) -> Array:
         rows = rng.standard_normal((count, len(self.gain))) / np.sqrt(self.gain)
         self.sweep(rows, forward=True)
         return rows
 
-    def smooth(self) -> tuple[Array, Array]:
-        later, total = np.empty(len(self.gain)), np.zeros(len(self.h))
-        self.sweeps.smooth(*self._backward, self.u, self.gain, later, total)
+    def smooth(self, rows: Array) -> tuple[Array, Array]:
+        """Finish whitening rows that were swept forward. Gives the variance that later values
+        explain at each time, and most of the gradient in g.
+        """
+        later, total = np.empty(len(self.gain)), self.sweep(rows[1:], forward=False, invert=True)
+        self.sweeps.smooth(self._backward, rows[0], len(rows), later, total)
         return later, total
 
 
@@ -125,16 +132,16 @@ class StateSpace(Solver):
         elif len(self.terms) > 1:
             self.white = self.terms.get(INSTANT)
 
-    def _chain(self, *, derivatives: bool) -> Chain:
+    def _chain(self, rows: Array | None = None) -> Chain:
         terms, noise = self.terms, self.noise[self.order]
         if self.white is not None:  # where no time repeats it is only noise, and needs no state
             terms = {rate: p for rate, p in terms.items() if rate != INSTANT}
             noise = noise + self.white[0, 0].real
-        return Chain(terms, self.times[self.order], noise, derivatives=derivatives)
+        return Chain(terms, self.times[self.order], noise, rows)
 
     @cached_property
     def _plain(self) -> Chain:
-        return self._chain(derivatives=False)
+        return self._chain()
 
     def _rows(self, y: Array) -> Array:
         return np.array(as_columns(y)[self.order].T, float, order="C")
@@ -164,9 +171,8 @@ class StateSpace(Solver):
 
     def score(self, y: Array) -> Score:
         """The covariance is linear in g, and the gradient in g falls out of the backward sweeps."""
-        chain, rows = self._chain(derivatives=True), self._rows(y)
-        from_values = chain.whiten(rows)
-        noise, from_determinant = chain.smooth()
+        chain = self._chain(rows := self._rows(y))
+        noise, in_g = chain.smooth(rows)
         # In place, since at this speed fresh memory costs as much as the recursions do.
         noise *= chain.gain
         noise += 1
@@ -175,7 +181,7 @@ class StateSpace(Solver):
         rows *= chain.gain
         noise += np.einsum("bn,bn,->n", rows, rows, 0.5)
         in_white = noise.sum()
-        slopes = chain.g[1:] @ (from_values + len(rows) * from_determinant + chain.h * in_white)
+        slopes = chain.g[1:] @ (in_g + chain.h * in_white)
         if self.white is not None:
             slopes += in_white * self.white[1:, 0].real
         solved = self._columns(rows, y.shape)
@@ -187,7 +193,7 @@ class StateSpace(Solver):
         order = np.argsort(times, kind="stable")
         noises = np.r_[self.noise, np.full(len(targets), noise)]
         inputs, others = np.split(np.argsort(order), [len(self.x)])
-        return Chain(self.terms, times[order], noises[order], derivatives=False), inputs, others
+        return Chain(self.terms, times[order], noises[order]), inputs, others
 
     def mean(self, y: Array, targets: Array) -> Array:
         chain, inputs, others = self._with(targets, np.inf)
@@ -198,7 +204,8 @@ class StateSpace(Solver):
 
     def variance(self, targets: Array) -> Array:
         chain, _, others = self._with(targets, np.inf)
-        return (chain.u[others] @ chain.h - chain.smooth()[0][others]).clip(0)
+        later = chain.smooth(np.zeros((1, len(chain.gain))))[0]
+        return (chain.u[others] @ chain.h - later[others]).clip(0)
 
     def sample(self, y: Array, targets: Array, count: int, rng: np.random.Generator) -> Array:
         """Matheron's rule: a prior draw, moved by the mean of its misfit to the values."""

@@ -3,6 +3,9 @@
 The covariance of inputs i > j is h' A_i ... A_(j+1) g, where entry (a, b) of the transition A_i is
 `table[code[a, b], i]`. A is block diagonal, and `blocks[a]` gives the ends of a's block. A small h
 is passed as a tuple: its length is then known when compiling, and every loop over states unrolls.
+
+A `model` is (table, code, blocks, h, u, gain). Each recursion mostly waits on its own last step, so
+`factor` and `smooth` also make an inverse sweep through one row of `values`, at little cost.
 """
 
 from typing import Any
@@ -64,16 +67,58 @@ def _propagate(matrix: Array, half: Array, step: Array, code: Array, blocks: Arr
             matrix[a, c] = matrix[c, a] = total
 
 
-@compiled
-def factor(
-    table: Array, code: Array, blocks: Array, h: Any, g: Array, noise: Array, u: Array, gain: Array
+@inlined
+def _filter(
+    states: Array,
+    model: tuple[Any, ...],
+    i: Any,
+    values: Array,
+    total: Array,
+    forward: bool,
+    invert: bool,
 ) -> None:
+    """Input i's turn in a sweep. It hears the state and then adds to it: forward, it hears through
+    h and adds along u; backward, the reverse. `total` gathers the state times what was added.
+    """
+    table, code, blocks, h, u, gain = model
+    d, given, heard = len(h), values[i], 0.0
+    for a in range(d):
+        heard += states[0, a] * (h[a] if forward else u[i, a])
+    values[i] = given - heard if invert else given + heard
+    added = gain[i] * (given - heard if invert else given)
+    for a in range(d):
+        total[a] += added * states[0, a]
+        states[1, a] = states[0, a] + added * (u[i, a] if forward else h[a])
+    step = i + np.uint64(forward)
+    for a in range(d):
+        moved = 0.0
+        first, end = _span(blocks, a, d)
+        for b in range(first, end):
+            moved += table[code[a, b], step] * states[1, b]
+        states[0, a] = moved
+
+
+@compiled
+def sweep(model: tuple[Any, ...], rows: Array, total: Array, forward: bool, invert: bool) -> None:
+    """With K = L D L', apply L (forward) or D L' D^-1 (backward), or the inverse, to each row."""
+    n = rows.shape[1]
+    for values in rows:
+        states = _zeros(_stack(), 2, len(model[3]))
+        for k in range(n):
+            i = np.uint64(k if forward else n - 1 - k)
+            _filter(states, model, i, values, total, forward, invert)
+
+
+@compiled
+def factor(model: tuple[Any, ...], g: Array, noise: Array, values: Array) -> None:
     """The Kalman filter's covariances. Fills `u` with each input's covariance with the state, given
     earlier values, and `gain` with the inverse variance of its innovation.
     """
+    table, code, blocks, h, u, gain = model
     d = len(h)
     explained, half = _zeros(_stack(), d, d), _zeros(_stack(), d, d)
-    for i in range(len(noise)):
+    states, unused = _zeros(_stack(), 2, d), _zeros(_stack(), 1, d)[0]
+    for i in range(np.uint64(len(noise))):
         _propagate(explained, half, table[:, i], code, blocks, d)
         variance = noise[i]
         for a in range(d):
@@ -86,70 +131,18 @@ def factor(
         for a in range(d):
             for b in range(d):
                 explained[a, b] += u[i, a] * u[i, b] * inverse
+        _filter(states, model, np.uint64(i), values, unused, True, True)
 
 
 @compiled
-def sweep(
-    table: Array,
-    code: Array,
-    blocks: Array,
-    h: Any,
-    u: Array,
-    gain: Array,
-    rows: Array,
-    total: Array,
-    forward: bool,
-    invert: bool,
-) -> None:
-    """With K = L D L', apply L (forward) or D L' D^-1 (backward), or the inverse, to each row.
-
-    Each input hears a state and then adds to it: forward, it hears through h and adds along u;
-    backward, the reverse. `total` gathers the state times what was added.
-    """
-    d, n = len(h), len(gain)
-    state, last = _zeros(_stack(), 1, d)[0], _zeros(_stack(), 1, d)[0]
-    for row in range(len(rows)):
-        for a in range(d):
-            state[a] = 0.0
-        for k in range(n):
-            i = np.uint64(k if forward else n - 1 - k)
-            given, heard = rows[row, i], 0.0
-            for a in range(d):
-                heard += state[a] * (h[a] if forward else u[i, a])
-            rows[row, i] = given - heard if invert else given + heard
-            added = gain[i] * (given - heard if invert else given)
-            for a in range(d):
-                total[a] += added * state[a]
-                last[a] = state[a] + added * (u[i, a] if forward else h[a])
-            step = table[:, np.uint64(k + 1 if forward else n - 1 - k)]
-            for a in range(d):
-                moved = 0.0
-                first, end = _span(blocks, a, d)
-                for b in range(first, end):
-                    moved += step[code[a, b]] * last[b]
-                state[a] = moved
-
-
-@compiled
-def smooth(
-    table: Array,
-    code: Array,
-    blocks: Array,
-    h: Any,
-    u: Array,
-    gain: Array,
-    later: Array,
-    total: Array,
-) -> None:
+def smooth(model: tuple[Any, ...], values: Array, count: int, later: Array, total: Array) -> None:
     """The smoother's information N about the state from later values (Bryson and Frazier). Fills
-    `later` with u' N u, the variance that they explain, and gathers N u gain in `total`.
+    `later` with u' N u, the variance that they explain, and adds `count` N u gain to `total`.
     """
+    table, code, blocks, h, u, gain = model
     d, n = len(h), len(gain)
-    information, half, along = (
-        _zeros(_stack(), d, d),
-        _zeros(_stack(), d, d),
-        _zeros(_stack(), 1, d)[0],
-    )
+    information, half = _zeros(_stack(), d, d), _zeros(_stack(), d, d)
+    states, along = _zeros(_stack(), 2, d), _zeros(_stack(), 1, d)[0]
     for k in range(n):
         i = np.uint64(n - 1 - k)
         explained = 0.0
@@ -159,10 +152,11 @@ def smooth(
                 entry += information[a, b] * u[i, b]
             explained += entry * u[i, a]
             along[a] = entry * gain[i]
-            total[a] += along[a]
+            total[a] += count * along[a]
         later[i] = explained
         precision = gain[i] * (1.0 + gain[i] * explained)
         for a in range(d):
             for b in range(d):
                 information[a, b] += h[a] * (precision * h[b] - along[b]) - along[a] * h[b]
         _propagate(information, half, table[:, i], code, blocks, d)
+        _filter(states, model, i, values, total, False, True)
