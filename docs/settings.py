@@ -37,6 +37,7 @@ variable = "temperature"
 ```
 
 One file serves every command, and each takes the keys that it knows. `fit` writes to `model`.
+In a job with `model`, `max_age` or `catch_up`, `out` is for forecasts: other results need `--out`.
 `report`, `export` and `status` read the store at `out`, and take `source` as the truth.
 """
 

@@ -10,10 +10,11 @@ from typing import Any
 from pydantic import ValidationError
 
 from mixcast.errors import InputError
-from mixcast.settings import VERBS, Input, Settings
+from mixcast.settings import VERBS, Input, Modelling, Reading, Settings
 
 _PATH_KEYS = {"source", "path", "out", "model", "covariates", "aggregates", "mixing", "truth"}
 _READS_A_STORE = {"report", "export", "status"}
+_OF_A_SCHEDULE = {"model", "max_age", "catch_up"}
 
 
 def resolve(verb: str, source: Any, given: Mapping[str, Any]) -> tuple[Any, Any]:
@@ -30,8 +31,11 @@ def resolve(verb: str, source: Any, given: Mapping[str, Any]) -> tuple[Any, Any]
     data = job.pop("source")
     origins = {key: f"{source}: {key}" for key in job if key not in given}
     if isinstance(data, dict):
+        # A source's zone is that of its stamps, so --timezone moves only the job's own clock.
+        data |= {
+            key: given[key] for key in given.keys() & Reading.model_fields.keys() - {"timezone"}
+        }
         data = _checked(Input, data, {key: f"{source}: source.{key}" for key in [*data, "path"]})
-        data = data.model_copy(update={key: given[key] for key in given.keys() & {"variable"}})
     return data, _checked(VERBS[verb], job | given, origins)
 
 
@@ -56,6 +60,12 @@ def _for_verb(verb: str, job: dict[str, Any]) -> dict[str, Any]:
     """One file describes a whole job, and each verb takes its own part."""
     if verb == "fit" and "model" in job:
         job["out"] = job["model"]
+    elif verb not in {"forecast", *_READS_A_STORE} and job.keys() & _OF_A_SCHEDULE:
+        job.pop("out", None)  # anything but forecasts there would stop the schedule
+    if verb == "forecast" and "refit_after" in job:
+        # The file says how to refit, so a key that it has lost is not taken from the old model.
+        shaping = Modelling.model_fields | {"timezone": Reading.model_fields["timezone"]}
+        job = {key: field.default for key, field in shaping.items()} | job
     if verb in _READS_A_STORE:
         truth, store = job.pop("source", None), job.pop("out", None)
         job = ({"truth": truth} if truth else {}) | job | ({"source": store} if store else {})

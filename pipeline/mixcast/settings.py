@@ -275,7 +275,9 @@ class BacktestSettings(Publishing, Running, Modelling, Reading):
         "and 24h does not. By default, the horizon.",
     )
     count: Annotated[int | None, Shown("N")] = Field(
-        None, ge=1, description="Issues to make. By default, all that fit after --start, or 12."
+        None,
+        ge=1,
+        description="Issues to make. By default, all that fit after --start, or else up to 12.",
     )
     refit_after: Duration = Field(
         None,

@@ -81,3 +81,15 @@ def test_a_mistake_in_the_file_is_named(job, text, cause):
 def test_a_mistaken_keyword_is_named(given, cause):
     with pytest.raises(InputError, match=cause):
         resolve("forecast", "data.nc", given)
+
+
+@pytest.mark.parametrize("verb", ["backtest", "fill", "ingest"])
+def test_nothing_else_is_written_where_a_schedule_publishes(job, verb):
+    assert resolve(verb, job(), {})[1].out is None
+    assert resolve(verb, job('source = "a"\nout = "s3://b/c"'), {})[1].out == "s3://b/c"
+
+
+def test_a_reading_flag_overrides_the_sources_own_table(job):
+    text = '[source]\npath = "a.xlsx"\nsheet = "2023"\ntimezone = "UTC"'
+    source, _ = resolve("forecast", job(text), {"sheet": "2024", "timezone": "Asia/Tokyo"})
+    assert (source.sheet, source.timezone) == ("2024", "UTC")
