@@ -12,7 +12,7 @@ from dask.delayed import Delayed
 from numpy.typing import NDArray
 
 from mixcast.errors import InputError
-from mixcast.settings import Reading
+from mixcast.settings import Modelling, Reading
 from mixcast.sources import Clock, Source, Stamp, open_source
 from mixcast.stages.inputs import Known, Observed, Vintages
 from mixcast.tasks import Workspace
@@ -49,7 +49,8 @@ class Window:
     def fingerprint(self, digests: Sequence[bytes]) -> str:
         """Identifies the data in this window, given the `digest` of each block."""
         shared = np.ascontiguousarray(self.known.covariates).tobytes()
-        return hashlib.sha256(b"".join([*digests, shared])).hexdigest()[:16]
+        quantity = f"{self.source.name} {self.source.units}".encode()
+        return hashlib.sha256(b"".join([*digests, shared, quantity])).hexdigest()[:16]
 
 
 @dataclass(frozen=True)
@@ -60,16 +61,14 @@ class Feed:
     delay: int  # in steps
 
     @classmethod
-    def of(cls, source: Source, settings: Any) -> "Feed":
+    def of(cls, source: Source, settings: Modelling) -> "Feed":
         """Join covariates and the calendar to a source whose outputs are in their final order."""
         covariates = None
         if settings.covariates:
             from mixcast.sources.covariates import open_covariates
 
-            delay = getattr(settings, "covariate_delay", None)
-            covariates = open_covariates(settings.covariates, source, delay=delay)
-        late = getattr(settings, "delay", None) or 0
-        steps = source.clock.parse_steps(late, "--delay", allow_zero=True)
+            covariates = open_covariates(settings.covariates, source, settings.covariate_delay)
+        steps = source.clock.parse_steps(settings.delay or 0, "--delay", allow_zero=True)
         return cls(source, covariates, settings.holidays, steps)
 
     @property
@@ -78,9 +77,9 @@ class Feed:
 
     @property
     def covariate_names(self) -> list[str]:
-        return (
-            [*self.covariates.shared_names, *self.covariates.own_names] if self.covariates else []
-        )
+        if not self.covariates:
+            return []
+        return [*self.covariates.shared_names, *self.covariates.own_names]
 
     def cutoff(self, init_time: Stamp) -> Stamp:
         """The last time whose observation has arrived by `init_time`."""
@@ -88,6 +87,11 @@ class Feed:
 
     def origin(self, init_time: Stamp) -> int:
         return int(self.clock.step_of(self.cutoff(init_time)))
+
+    def reach(self, init_time: Stamp, horizon: int) -> int:
+        """How many steps after its origin an issue's last lead lies."""
+        last = self.clock.step_of(init_time) + self.clock.leads(init_time, horizon).offsets.max()
+        return max(int(last) - self.origin(init_time), 1)
 
     def require_recent(self, init_time: Stamp, context: int) -> None:
         newest = self.source.last_observed(self.cutoff(init_time))
@@ -147,7 +151,11 @@ def open_data(data: Any, settings: Reading) -> Source:
 
 
 def digest(block: Observed) -> bytes:
-    arrays = (array for array in (block.values, block.covariates) if array is not None)
+    """Blank outputs at the end do not count: they joined later, and the past is as it was."""
+    width = block.values.shape[1]
+    if np.isnan(block.values[:, -1]).all():
+        width = np.flatnonzero(~np.isnan(block.values).all(axis=0)).max(initial=-1) + 1
+    arrays = (it[:, :width] for it in (block.values, block.covariates) if it is not None and width)
     return b"".join(hashlib.sha256(np.ascontiguousarray(array).data).digest() for array in arrays)
 
 

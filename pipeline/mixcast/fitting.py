@@ -21,6 +21,7 @@ from mixcast.feed import Feed, Window, digest
 from mixcast.model import About, HeldStates, Model
 from mixcast.settings import Modelling, Preparing
 from mixcast.sources import Stamp
+from mixcast.sources.durations import duration_text
 from mixcast.stages import spans
 from mixcast.stages.calibrate import Calibration
 from mixcast.stages.choose import choose_recipe
@@ -73,9 +74,9 @@ class Totals(Additive):
 def model_settings(settings: Modelling) -> dict[str, Any]:
     """The settings that shape a model, as JSON. Data that they name is identified by its values."""
     keys = {"variable", "timezone", *Modelling.model_fields} - {"covariates", "mixing"}
-    return json.loads(
-        json.dumps({key: getattr(settings, key) for key in sorted(keys)}, default=str)
-    )
+    values = {key: getattr(settings, key) for key in sorted(keys)}
+    durations = (key for key in ("context", "delay", "covariate_delay") if values[key] is not None)
+    return json.loads(json.dumps(values | {key: duration_text(values[key]) for key in durations}))
 
 
 def history_window(
@@ -175,6 +176,8 @@ def fit(
         window.known.span,
         context,
         bool(negative),
+        feed.source.name,
+        feed.source.units,
         feed.covariate_names,
         model_settings(settings),
     )

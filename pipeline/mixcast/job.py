@@ -54,7 +54,8 @@ class Issue:
     def at(cls, init_time: Stamp, horizon: int, model: Model, feed: Feed) -> "Issue":
         clock, origin = feed.clock, feed.origin(init_time)
         leads = clock.leads(init_time, horizon)
-        lead_rows = clock.step_of(init_time) + leads.offsets - origin - 1
+        # With a delay, the clock may have gone back since the origin.
+        lead_rows = np.maximum(clock.step_of(init_time) + leads.offsets - origin - 1, 0)
         first = max(origin + 1 - model.about.context, model.about.first_step)
         window = feed.window(init_time, first, model.about.span, int(lead_rows.max()) + 1)
         shown = min(max(horizon, 2 * window.known.season), _MOST_SHOWN_STEPS)
@@ -102,10 +103,11 @@ class _Inferred:
 
 
 def condition(
-    issues: Sequence[Issue], product: Product, feed: Feed, runner: Runner
+    issues: Sequence[Issue], product: Product, feed: Feed, runner: Runner, among: int = 1
 ) -> list[Conditioned]:
-    """The first pass, for several issues side by side."""
-    hold = sum(issue.window.steps for issue in issues) * feed.source.outputs.size <= _HELD_VALUES
+    """The first pass, for issues side by side. They are `among` so many that wait at once."""
+    steps = max(issue.window.steps for issue in issues)
+    hold = among * steps * feed.source.outputs.size <= _HELD_VALUES
     planned = [_prepare_project_infer(issue, product, hold) for issue in issues]
     graphs = runner.persist(*planned, stage="prepare, project and infer")
     facts = runner.compute(*(graph[0] for graph in graphs), stage="")
@@ -114,7 +116,7 @@ def condition(
         if longest < issue.window.steps:  # more gaps than can be solved for in memory
             exact = longest if issue.exact_steps is None else issue.exact_steps // 4
             log.info("there are many gaps: interpolating those before the last %d steps", exact)
-            results += condition([replace(issue, exact_steps=exact)], product, feed, runner)
+            results += condition([replace(issue, exact_steps=exact)], product, feed, runner, among)
             continue
         _, inferred, design, *blocks = graph
         blocks = blocks or prepare_blocks(issue.model, issue.window, design, issue.exact_steps)

@@ -32,6 +32,8 @@ class About:
     span: int  # the most steps after an origin that the horizon can reach
     context: int
     negative: bool  # whether any output ever was
+    variable: str
+    units: str
     covariates: list[str]
     settings: dict[str, Any]
 

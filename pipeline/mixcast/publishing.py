@@ -17,6 +17,7 @@ from mixcast.job import Conditioned, mix_and_calibrate
 from mixcast.product import SHOWN_LATENTS, Product, Sums
 from mixcast.records import record_of, skipped_outputs
 from mixcast.scores import MEANINGS, Scoreboard, Tally
+from mixcast.sources import Stamp
 from mixcast.store.forecasts import ForecastStore
 from mixcast.store.schema import forecast_template, placeholder, with_values
 from mixcast.tasks import Additive, Collector, assemble, constant, tree_sum
@@ -24,12 +25,27 @@ from mixcast.truth import outcomes
 
 log = logging.getLogger(__name__)
 
+_FURTHER_NAMES = {
+    *("recent", "recent_step", "recent_time", "screened", "loading", "latent_mean", "latent_std"),
+    *("member_weight", "weight_column", "observed", "naive", "score"),
+    *(f"score_{name}" for name in (*MEANINGS, "by_lead", "overall")),
+}
+
 
 @dataclass(frozen=True)
 class _Done(Additive):
     written: list[Any]
     sums: Sums | None = None
     board: Scoreboard | None = None
+
+
+def check_publishable(
+    init_time: Stamp, horizon: int, product: Product, feed: Feed, store: ForecastStore | None
+) -> None:
+    """Refuse now what would be refused after a fit, which may have replaced a saved model."""
+    template = _core_template([init_time], horizon, product, feed)
+    if store:
+        store.draft(template, feed.source.outputs.chunks)  # never committed
 
 
 def publish(
@@ -149,22 +165,35 @@ def _listed(names: list[str], count: int) -> str:
     return ", ".join(names) + (f" and {count - len(names):,} more" if count > len(names) else "")
 
 
-def _template(
-    issues: Sequence[Conditioned], product: Product, feed: Feed, scored: bool
+def _core_template(
+    init_times: Sequence[Stamp], horizon: int, product: Product, feed: Feed
 ) -> xr.Dataset:
-    source, outputs, made = feed.source, feed.source.outputs, [each.issue for each in issues]
-    template = forecast_template(
-        np.array([issue.init_time for issue in made]),
-        made[0].leads.lead_time,
-        np.stack([issue.leads.valid_time for issue in made]),
-        outputs.coords,
+    source, leads = feed.source, [feed.clock.leads(time, horizon) for time in init_times]
+    if taken := _FURTHER_NAMES.intersection(source.outputs.coords.variables):
+        raise InputError(
+            f"{source.description} has a coordinate called {min(taken)!r}, a name that the result "
+            "needs for itself. Rename it in the source."
+        )
+    return forecast_template(
+        np.array(init_times),
+        leads[0].lead_time,
+        np.stack([each.valid_time for each in leads]),
+        source.outputs.coords,
         product.levels.tolist(),
         product.samples,
         product.aggregate_labels,
         source.attrs,
         source.name,
-        outputs.dims,
+        source.outputs.dims,
     )
+
+
+def _template(
+    issues: Sequence[Conditioned], product: Product, feed: Feed, scored: bool
+) -> xr.Dataset:
+    source, outputs, made = feed.source, feed.source.outputs, [each.issue for each in issues]
+    times = [issue.init_time for issue in made]
+    template = _core_template(times, len(made[0].lead_rows), product, feed)
     recent = np.stack([issue.recent_times for issue in made])
     template = template.assign_coords(recent_time=(("init_time", "recent_step"), recent))
     each, leads = {"init_time": len(made)}, {"lead_time": len(made[0].lead_rows)}
@@ -187,10 +216,8 @@ def _template(
             long_name="weight in each aggregate, in the order of the record's members",
         )
     if scored:
-        template, scores = (
-            template.assign_coords(score=np.array([*MEANINGS], object)),
-            {"score": len(MEANINGS)},
-        )
+        template = template.assign_coords(score=np.array([*MEANINGS], object))
+        scores = {"score": len(MEANINGS)}
         extra |= {
             f"score_{name}": placeholder(every, long_name=text) for name, text in MEANINGS.items()
         }

@@ -1,5 +1,6 @@
 """What made an issue, and whether a second run would make the same one."""
 
+import hashlib
 from collections.abc import Mapping
 from functools import cache
 from importlib.metadata import version
@@ -14,9 +15,14 @@ from mixcast.errors import InputError
 from mixcast.feed import Feed, Window, digest
 from mixcast.job import Conditioned
 from mixcast.product import Product
-from mixcast.sources import Outputs
+from mixcast.sources import Outputs, Stamp
 
 _NAMED = 100
+_DIGESTS = {
+    "data": "other data",
+    "model": "another history or model",
+    "aggregates": "other aggregates",
+}
 
 
 def record_of(conditioned: Conditioned, product: Product, feed: Feed) -> dict[str, Any]:
@@ -66,13 +72,24 @@ def digests_of(window: Window, runner: Runner) -> list[bytes]:
     return list(runner.compute(*map(delayed(digest), window.blocks()), stage=""))
 
 
+def contents_of(window: Window, runner: Runner) -> str:
+    """Identifies the values and the labels of a result that is written once."""
+    labels = [index.tolist() for index in window.source.outputs.labels.values()]
+    text = f"{window.fingerprint(digests_of(window, runner))} {labels}"
+    return hashlib.sha256(text.encode()).hexdigest()[:16]
+
+
+def fingerprint_now(record: Mapping[str, Any], init_time: Stamp, feed: Feed, runner: Runner) -> str:
+    """What a published issue would record of its data, if it were made again."""
+    first = feed.origin(init_time) + 1 - record["data"]["steps"]
+    needed = feed.reach(init_time, record["settings"]["horizon"])
+    window = feed.window(init_time, first, record["model"]["span"], needed)
+    return window.fingerprint(digests_of(window, runner))
+
+
 def require_same(what: str, before: Mapping[str, Any], now: Mapping[str, Any], mend: str) -> None:
     """Refuse to pass off what is already published as the result of other data or settings."""
     for key, value in now.items():
         if before.get(key) != value:
-            cause = f"{key} {before.get(key)}, not {value}"
-            if key in ("data", "model", "aggregates"):
-                cause = {"data": "other data", "model": "another history or model"}.get(
-                    key, "other aggregates"
-                )
+            cause = _DIGESTS.get(key, f"{key} {before.get(key)}, not {value}")
             raise InputError(f"{what} is already published, and was made with {cause}. {mend}")

@@ -160,15 +160,20 @@ class Clock:
         return horizon + self.slack
 
     def init_times(
-        self, start: Stamp, every: Any, count: int | None = None, until: Stamp | None = None
+        self,
+        start: Stamp,
+        every: Any,
+        count: int | None = None,
+        until: Stamp | None = None,
+        setting: str = "--every",
     ) -> np.ndarray:
         """`count` times from `start`, or those up to and including `until`."""
-        duration, slot = parse_duration(every, "--every"), self.slot_of(start)
+        duration, slot = parse_duration(every, setting), self.slot_of(start)
         in_months = duration.unit == "month" and self.grid.unit != "month"
         if in_months and duration.count.denominator == 1 and duration.count > 0:
             stride = max(int(duration.count * 28 * DAY / self.grid.mean_seconds), 1)
         else:
-            stride = self.parse_steps(every, "--every")
+            stride = self.parse_steps(every, setting)
         if count is None:
             count = max(int(self.slot_of(until) - slot + self.slack) // stride + 2, 1)
         index = np.arange(count)
@@ -210,6 +215,13 @@ class Clock:
                 f"{max(math.ceil(steps), 1)}."
             )
         return int(steps)
+
+    def steps_to_cover(self, value: Any, setting: str) -> int:
+        """Like `parse_steps`, for an age, which need not come to whole steps."""
+        duration = parse_duration(value, setting)
+        if duration.unit == "step" or (duration.unit, self.grid.unit) == ("day", "business day"):
+            return self.parse_steps(value, setting, allow_zero=True)
+        return math.ceil(round(duration.seconds / self.grid.mean_seconds, 3))
 
     def parse_time(self, value: Any, setting: str = "--at") -> Stamp:
         """The last stamp of the grid at or before a time.

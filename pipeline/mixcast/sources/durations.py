@@ -45,11 +45,16 @@ class Duration:
         return float(self.count * {"second": 1, "day": DAY, "month": month}[self.unit])
 
 
+def duration_text(value: Any) -> str:
+    """The same for a flag, a job key and a keyword, and fit to be stored and parsed again."""
+    if isinstance(value, datetime.timedelta | np.timedelta64):
+        return f"{pd.Timedelta(value).total_seconds():.15g}s"
+    return str(value).strip().lower()
+
+
 def parse_duration(value: Any, setting: str) -> Duration:
     given = f"{setting} {value}"
-    if isinstance(value, datetime.timedelta | np.timedelta64):
-        value = f"{pd.Timedelta(value).total_seconds():f}s"
-    match = re.fullmatch(r"(\d{1,12}(?:\.\d{1,9})?) *([a-z]*)", str(value).strip().lower())
+    match = re.fullmatch(r"(\d{1,12}(?:\.\d{1,9})?) *([a-z]*)", duration_text(value))
     if not match or (match[2] or "step") not in _UNITS:
         raise InputError(
             f"{given} is not a duration. Write a number and a unit, such as 15min, 48h, 2d, 1w, "

@@ -39,8 +39,10 @@ def open_source(
             f"{where} is in the {stack.calendar} calendar, which has no time zones. "
             "Leave out --timezone."
         )
-    name, time_dim = ", ".join(names), stack.parts[0].dims[0]
-    return Source(stack, clock, name, attrs, where, time_dim, checks.locations(files)).logged()
+    time_dim, *dims = stack.parts[0].dims
+    unlabelled = tuple(dim for dim in dims if dim not in files[0].dataset.coords)
+    name, locations = ", ".join(names), checks.locations(files)
+    return Source(stack, clock, name, attrs, where, time_dim, locations, unlabelled).logged()
 
 
 def open_input(

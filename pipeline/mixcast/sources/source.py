@@ -33,8 +33,8 @@ class Source:
     time_dim: str
     locations: tuple[str, ...]
     """The paths and URLs that workers must reach."""
-    added: dict[str, list[Any]] = field(default_factory=dict)
-    """After `aligned`, the labels that the layout lacked."""
+    unlabelled: tuple[str, ...] = ()
+    """The dimensions whose outputs are known only by their position."""
     retired: dict[str, list[Any]] = field(default_factory=dict)
     """After `aligned`, the labels that the data lack."""
 
@@ -45,6 +45,10 @@ class Source:
     @property
     def dtype(self) -> np.dtype:
         return self.stack.dtype
+
+    @property
+    def units(self) -> str:
+        return str(self.attrs.get("units", ""))
 
     @cached_property
     def _slots(self) -> Integers:
@@ -149,9 +153,15 @@ class Source:
                 f"{self.description} has outputs along ({', '.join(own.dims)}), but the store or "
                 f"model has ({', '.join(known.dims)}). Give this source a store of its own."
             )
-        added, retired = {}, {}
+        retired = dict(self.retired)
         for dim in own.dims:
             old, new = known.labels[dim], own.labels[dim]
+            if dim in self.unlabelled and len(old) != len(new):
+                raise InputError(
+                    f"{self.description} has {len(new)} outputs along {dim} where the store or "
+                    f"model has {len(old)}, and no labels to match them by. Give {dim} a "
+                    "coordinate, numbered from 0 for the outputs that it had before."
+                )
             gone = find_labels(old, new) < 0
             if gone.all():
                 raise InputError(
@@ -159,12 +169,9 @@ class Source:
                     f"{new[0]} where that has {old[0]}. Give this source a store of its own."
                 )
             if gone.any():
-                retired[dim] = old[gone].tolist()
-            if len(old) - gone.sum() < len(new):
-                added[dim] = new[find_labels(new, old) < 0].tolist()
-        outputs = Outputs(extend_coords(coords, own.coords, list(added)), dict(chunks))
-        stack = replace(self.stack, outputs=outputs)
-        return replace(self, stack=stack, added=added, retired=retired)
+                retired[dim] = [*retired.get(dim, []), *old[gone].tolist()]
+        outputs = Outputs(extend_coords(coords, own.coords, own.dims), dict(chunks))
+        return replace(self, stack=replace(self.stack, outputs=outputs), retired=retired)
 
     def needs_restaging(self, first_step: int, init_time: Stamp) -> bool:
         """Whether reading every block would decode much of the data many times over."""

@@ -1,35 +1,47 @@
 """`mixcast backtest`: rolling issues, each from what was known at the time, and their scores."""
 
 import logging
-from itertools import pairwise
+from collections.abc import Iterator
+from dataclasses import dataclass
+from itertools import takewhile
 from typing import Any
 
 import numpy as np
 import pandas as pd
 import xarray as xr
 
+from mixcast.cluster import Runner
 from mixcast.errors import InputError
 from mixcast.feed import Feed, open_data
 from mixcast.fitting import fit, history_window, model_settings
-from mixcast.job import Issue, condition
+from mixcast.job import Conditioned, Issue, condition
+from mixcast.model import Model
 from mixcast.product import Product
-from mixcast.publishing import publish
-from mixcast.records import digests_of, require_same
+from mixcast.publishing import check_publishable, publish
+from mixcast.records import contents_of, fingerprint_now, require_same
 from mixcast.scores import nominal_coverage
 from mixcast.settings import BacktestSettings
 from mixcast.sources import Source
+from mixcast.sources.outputs import spans
 from mixcast.store.forecasts import ForecastStore, forecast_store
 from mixcast.store.places import redact
 from mixcast.store.root import open_dataset
 from mixcast.store.schema import records
-from mixcast.tasks import open_workspace
-from mixcast.verbs.common import cpu_seconds, horizon_steps, optional, passing_model_store
+from mixcast.tasks import Workspace, open_workspace
+from mixcast.verbs.common import (
+    cpu_seconds,
+    horizon_steps,
+    model_life,
+    optional,
+    passing_model_store,
+)
 
 log = logging.getLogger(__name__)
 
 MOST_ISSUES = 10_000
 _DEFAULT_COUNT = 12
 _PRINTED_LEADS = 12
+_SIDE_BY_SIDE = 256  # the most issues whose first pass a new output can waste
 
 
 def run(data: Any, settings: BacktestSettings) -> xr.Dataset:
@@ -41,11 +53,11 @@ def run(data: Any, settings: BacktestSettings) -> xr.Dataset:
         Product.of(settings, source.outputs, horizon, len(times)),
     )
     first = history_window(feed, times[0], horizon, settings)[0].known.first_step
-    runs = _runs_of_one_model(times, first, feed, settings)
     if feed.covariates and feed.covariates.realised:
         log.warning("the covariates are realised values, so this backtest has perfect foresight")
 
-    work = cpu_seconds(source, fits=len(runs), issues=len(times))
+    plan = _Plan(times, first, horizon, product, settings)
+    work = cpu_seconds(source, fits=len(plan.runs(times, source)), issues=len(times))
     with (
         optional(forecast_store, settings.out) as store,
         open_workspace(settings, feed.locations, store, work) as workspace,
@@ -53,15 +65,11 @@ def run(data: Any, settings: BacktestSettings) -> xr.Dataset:
         runner = workspace.runner
         feed = feed.restaged(first, source.clock.shift(times[-1], horizon), 0, workspace)
         if store and len(store.init_times):
-            _confirm(store, times, first, horizon, feed, product, settings, runner)
+            plan.confirm(store, feed, runner)
             return open_dataset(str(settings.out))
-        issues = []
-        for number, some in enumerate(runs):
-            with passing_model_store(store, str(number)) as models:
-                model = fit(feed, some[0], horizon, settings, workspace, models)
-            issues += [Issue.at(time, horizon, model, feed) for time in some]
-        conditioned = condition(issues, product, feed, runner)
-        scope = _scope(times, first, horizon, feed, settings, runner) if store else {}
+        check_publishable(times[0], horizon, product, feed, store)
+        conditioned = plan.conditioned(feed, workspace, store)
+        scope = plan.scope(feed, runner) if store else {}
         made = publish(conditioned, product, feed, runner, store, backtest=scope)
     return open_dataset(str(settings.out)) if made is None else made
 
@@ -92,13 +100,18 @@ def _init_times(source: Source, horizon: int, settings: BacktestSettings) -> Any
     clock, every = source.clock, settings.every or horizon
     last = source.last_observed()
     latest, count = clock.shift(last, -horizon), settings.count
-    if settings.start is None:
-        count, apart = count or _DEFAULT_COUNT, clock.parse_steps(every, "--every")
-        start = clock.shift(latest, -apart * (count - 1))
-    else:
-        start = clock.parse_time(settings.start, "--start")
     if (count or 0) > MOST_ISSUES:
         raise InputError(f"--count is {count:,}, and the limit is {MOST_ISSUES:,}. Ask for fewer.")
+    if settings.start is None:
+        apart = clock.steps_to_cover(every, "--every") or clock.parse_steps(every, "--every")
+        later_half = (clock.slot_of(latest) - clock.slot_of(source.first_observed())) // 2
+        count = count or int(np.clip(later_half // apart + 1, 1, _DEFAULT_COUNT))
+        start = clock.shift(latest, -apart * (count - 1))
+        # Months and local days vary in length, which can carry the last issue too far.
+        late = clock.slot_of(clock.init_times(start, every, count)[-1]) - clock.slot_of(latest)
+        start = clock.shift(start, -max(late, 0))
+    else:
+        start = clock.parse_time(settings.start, "--start")
     times = clock.init_times(start, every, count, None if count else max(latest, start))
     if len(times) > MOST_ISSUES:
         raise InputError(
@@ -113,52 +126,71 @@ def _init_times(source: Source, horizon: int, settings: BacktestSettings) -> Any
     return times
 
 
-def _runs_of_one_model(
-    times: Any, first_step: int, feed: Feed, settings: BacktestSettings
-) -> list[Any]:
-    clock, starts = feed.clock, [0]
-    steps = clock.step_of(times)
-    for index, step in enumerate(steps):
-        fitted = steps[starts[-1]]
-        if settings.refit_after is None:
-            life = min(fitted - first_step, max(clock.periods.get("year", 1), 12))
-        else:
-            life = clock.parse_steps(settings.refit_after, "--refit-after")
-        if step - fitted >= life:
-            starts.append(index)
-    return [times[start:stop] for start, stop in pairwise([*starts, len(times)])]
+@dataclass(frozen=True)
+class _Plan:
+    times: Any
+    first_step: int
+    horizon: int
+    product: Product
+    settings: BacktestSettings
 
+    def runs(self, times: Any, source: Source) -> list[Any]:
+        """The times, split wherever a model grows too old."""
+        life, year = (
+            model_life(source, self.settings.refit_after),
+            source.clock.periods.get("year", 1),
+        )
+        steps, starts = source.clock.step_of(times), [0]
+        for index in range(1, len(steps)):
+            fitted = steps[starts[-1]]
+            usual = min(fitted - self.first_step, max(year, 12))
+            if steps[index] - fitted >= (usual if life is None else life):
+                starts.append(index)
+        return np.split(times, starts[1:])
 
-def _scope(
-    times: Any, first: int, horizon: int, feed: Feed, settings: BacktestSettings, runner: Any
-) -> dict[str, Any]:
-    """What tells this backtest from another, beyond the settings of its issues."""
-    window = feed.window(times[-1], first, feed.clock.max_span(horizon))
-    return {
-        "start": feed.clock.format(times[0]),
-        "end": feed.clock.format(times[-1]),
-        "count": len(times),
-        "refit_after": str(settings.refit_after),
-        "data": window.fingerprint(digests_of(window, runner)),
-    }
+    def conditioned(
+        self, feed: Feed, workspace: Workspace, store: ForecastStore | None
+    ) -> list[Conditioned]:
+        """As on a schedule, a model is replaced when it is old or meets a new output."""
+        done: list[Conditioned] = []
+        while len(done) < len(self.times):
+            times = self.runs(self.times[len(done) :], feed.source)[0]
+            with passing_model_store(store) as models:
+                model = fit(feed, times[0], self.horizon, self.settings, workspace, models)
+            run = self._first_passes(times, model, feed, workspace.runner)
+            done += [next(run), *takewhile(lambda each: not each.census.unfitted, run)]
+        return done
 
+    def _first_passes(
+        self, times: Any, model: Model, feed: Feed, runner: Runner
+    ) -> Iterator[Conditioned]:
+        for batch in spans(len(times), _SIDE_BY_SIDE):
+            issues = [Issue.at(time, self.horizon, model, feed) for time in times[batch]]
+            yield from condition(issues, self.product, feed, runner, among=len(self.times))
 
-def _confirm(
-    store: ForecastStore,
-    times: Any,
-    first: int,
-    horizon: int,
-    feed: Feed,
-    product: Product,
-    settings: BacktestSettings,
-    runner: Any,
-) -> None:
-    record, where = store.record(store.init_times[0]) or {}, redact(str(settings.out))
-    if "backtest" not in record:
-        raise InputError(f"{where} holds published forecasts. Give the backtest a new --out.")
-    asked = model_settings(settings) | {"horizon": horizon} | product.described()
-    asked |= _scope(times, first, horizon, feed, settings, runner)
-    require_same(
-        f"{where}: a backtest", record["settings"] | record["backtest"], asked, "Give a new --out."
-    )
-    log.info("this backtest is already published, from the same data and settings")
+    def scope(self, feed: Feed, runner: Runner) -> dict[str, Any]:
+        """What tells this backtest from another, beyond the settings of its issues."""
+        last_scored = feed.clock.shift(self.times[-1], self.horizon + feed.delay)
+        return {
+            "start": feed.clock.format(self.times[0]),
+            "end": feed.clock.format(self.times[-1]),
+            "count": len(self.times),
+            "refit_after": model_life(feed.source, self.settings.refit_after),
+            "data": contents_of(feed.window(last_scored, self.first_step, 0), runner),
+        }
+
+    def confirm(self, store: ForecastStore, feed: Feed, runner: Runner) -> None:
+        """Succeed only if this run would publish what is already there."""
+        record, where = store.record(store.init_times[0]) or {}, redact(str(self.settings.out))
+        if "backtest" not in record:
+            raise InputError(f"{where} holds published forecasts. Give the backtest a new --out.")
+        what, mend = f"{where}: a backtest", "Give a new --out."
+        asked = model_settings(self.settings) | {"horizon": self.horizon} | self.product.described()
+        before = record["settings"] | record["backtest"]
+        require_same(what, before, asked | self.scope(feed, runner), mend)
+        # The scope holds only the newest vintage for each time, and issues used older ones.
+        for time in self.times if feed.covariates and feed.covariates.has_vintages else ():
+            record = store.record(time) or {}
+            now = {"data": fingerprint_now(record, time, feed, runner)}
+            require_same(what, {"data": record["data"]["fingerprint"]}, now, mend)
+        log.info("this backtest is already published, from the same data and settings")

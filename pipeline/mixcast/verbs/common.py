@@ -25,9 +25,9 @@ def optional(
 
 
 @contextmanager
-def passing_model_store(store: Any, name: str) -> Iterator[ModelStore | None]:
+def passing_model_store(store: Any) -> Iterator[ModelStore | None]:
     """Somewhere for a model that nobody asked to keep, so that no process need hold all of it."""
-    with optional(model_store, f"{store.scratch()}/model-{name}" if store else None) as models:
+    with optional(model_store, f"{store.scratch()}/model" if store else None) as models:
         yield models
 
 
@@ -35,6 +35,12 @@ def horizon_steps(source: Source, horizon: Any) -> int:
     if horizon is None:
         raise InputError("--horizon is missing: say how far ahead, as in 48h or a count of steps.")
     return source.clock.parse_steps(horizon, "--horizon")
+
+
+def model_life(source: Source, refit_after: Any) -> int | None:
+    return (
+        None if refit_after is None else source.clock.steps_to_cover(refit_after, "--refit-after")
+    )
 
 
 def init_time_of(source: Source, settings: FitSettings) -> Stamp:
@@ -46,7 +52,6 @@ def init_time_of(source: Source, settings: FitSettings) -> Stamp:
 
 
 def cpu_seconds(source: Source, *, fits: int = 0, issues: int = 0) -> float:
-    a_fit = _SECONDS_A_FIT + _SECONDS_A_FITTED_VALUE * source.outputs.size * len(
-        source.stack.seconds
-    )
+    values = source.outputs.size * len(source.stack.seconds)
+    a_fit = _SECONDS_A_FIT + _SECONDS_A_FITTED_VALUE * values
     return fits * a_fit + issues * source.outputs.size * _SECONDS_A_FORECAST_OUTPUT

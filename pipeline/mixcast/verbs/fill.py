@@ -16,8 +16,9 @@ from mixcast.feed import Feed, open_data
 from mixcast.fitting import fit, model_settings
 from mixcast.job import PreparedBlock, prepare_blocks, project_and_infer
 from mixcast.model import Model
-from mixcast.records import digests_of, require_same, versions
+from mixcast.records import contents_of, require_same, versions
 from mixcast.settings import FillSettings, FitSettings
+from mixcast.sources import Clock, Stamp
 from mixcast.sources.outputs import spans
 from mixcast.stages.inputs import season_of
 from mixcast.stages.mix import mix
@@ -37,7 +38,7 @@ def run(data: Any, given: FillSettings) -> xr.Dataset:
     source = open_data(data, settings)
     feed, clock, outputs = Feed.of(source, settings), source.clock, source.outputs
     times = clock.stamps_between(*source.extent())
-    first = int(clock.step_of(times[0]))
+    first, last = int(clock.step_of(times).min()), _safely_after(times[-1], clock)
     horizon = max(min(season_of(clock.periods), len(times) // 8), 1)
     template = filled_template(
         times, outputs.coords, outputs.dims, source.attrs, source.name, time_dim=source.time_dim
@@ -53,26 +54,24 @@ def run(data: Any, given: FillSettings) -> xr.Dataset:
             settings, feed.locations, store, 2 * cpu_seconds(source, fits=1)
         ) as workspace,
     ):
-        runner, feed = workspace.runner, feed.restaged(first, times[-1], 0, workspace)
-        whole = feed.window(times[-1], first, 0)
+        runner, feed = workspace.runner, feed.restaged(first, last, 0, workspace)
         made_with = model_settings(settings) | {
-            "data": whole.fingerprint(digests_of(whole, runner))
+            "data": contents_of(feed.window(last, first, 0), runner)
         }
         if store and store.record:
             require_same(
                 redact(str(settings.out)), store.record["made_with"], made_with, "Give a new --out."
             )
             return open_dataset(str(settings.out), "filled")
-        with passing_model_store(store, "fill") as models:
+        with passing_model_store(store) as models:
             model = fit(
                 feed, source.last_observed(), horizon, settings, workspace, models, calibrated=False
             )
         draft = store.draft(template, outputs.chunks) if store else None
         writer = constant(draft.writer if draft else Collector())
         done = _fill_stretches(model, feed, times, writer, runner)
-        counts = dict(
-            zip(("gaps", "screened", "left"), sum(count for _, count in done).tolist(), strict=True)
-        )
+        totals = sum(count for _, count in done).tolist()
+        counts = dict(zip(("gaps", "screened", "left"), totals, strict=True))
         record = {
             "versions": versions(),
             "made_with": made_with,
@@ -94,6 +93,11 @@ def describe(filled: xr.Dataset, settings: FillSettings) -> str:
     return f"{redact(str(settings.out))}: {text.format(**record)}"
 
 
+def _safely_after(time: Stamp, clock: Clock) -> Stamp:
+    """Past a stamp that came a little late for this time, or a clock that has gone back."""
+    return clock.shift(time, clock.slack + 1)
+
+
 def _fill_stretches(model: Model, feed: Feed, times: Any, writer: Any, runner: Any) -> list[Any]:
     """Each chunk of times is conditioned on half a context either side of it."""
     source, margin, steps = feed.source, model.about.context // 2, feed.clock.step_of(times)
@@ -101,7 +105,9 @@ def _fill_stretches(model: Model, feed: Feed, times: Any, writer: Any, runner: A
     stretches = spans(len(times), TIMES_IN_A_CHUNK)
     windows = [
         feed.window(
-            times[: stretch.stop + margin][-1], int(max(steps[stretch].min() - margin, steps[0])), 0
+            _safely_after(times[: stretch.stop + margin][-1], feed.clock),
+            int(max(steps[stretch].min() - margin, steps.min())),
+            0,
         )
         for stretch in stretches
     ]
@@ -122,10 +128,8 @@ def _fill_stretches(model: Model, feed: Feed, times: Any, writer: Any, runner: A
     tasks = []
     for at, stretch in enumerate(stretches):
         rows = steps[stretch] - windows[at].known.first_step
-        blocks, observed = (
-            prepare_blocks(model, windows[at], designs[at]),
-            source.read_at(times[stretch]),
-        )
+        blocks = prepare_blocks(model, windows[at], designs[at])
+        observed = source.read_at(times[stretch])
         for block in source.outputs.blocks:
             pair = blocks[block.index], observed[block.index]
             filled = delayed(_fill)(

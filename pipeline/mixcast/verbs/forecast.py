@@ -1,7 +1,10 @@
 """`mixcast forecast`: fit or load a model, and publish whichever issues are due."""
 
 import logging
-from dataclasses import dataclass
+import sys
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from pathlib import Path
 from typing import Any
 
 import xarray as xr
@@ -11,10 +14,10 @@ from mixcast.feed import Feed, open_data
 from mixcast.fitting import fit, history_window, identify, model_settings
 from mixcast.job import Issue, condition
 from mixcast.jobfile import flag
-from mixcast.model import Model
+from mixcast.model import About, Model
 from mixcast.product import Product
-from mixcast.publishing import publish
-from mixcast.records import digests_of, require_same
+from mixcast.publishing import check_publishable, publish
+from mixcast.records import digests_of, fingerprint_now, require_same
 from mixcast.settings import ForecastSettings
 from mixcast.sources import Source, Stamp, parse_duration
 from mixcast.store.forecasts import ForecastStore, forecast_store, open_issue
@@ -25,6 +28,7 @@ from mixcast.verbs.common import (
     cpu_seconds,
     horizon_steps,
     init_time_of,
+    model_life,
     optional,
     passing_model_store,
 )
@@ -39,6 +43,7 @@ def run(data: Any, settings: ForecastSettings) -> xr.Dataset:
     if model and model.about.settings["timezone"] == settings.timezone:
         source = source.with_clock(model.clock)
     horizon, init_time = horizon_steps(source, settings.horizon), init_time_of(source, settings)
+    life = model_life(source, settings.refit_after)
     _check_freshness(source, init_time, settings)
 
     with optional(forecast_store, settings.out) as store:
@@ -49,14 +54,15 @@ def run(data: Any, settings: ForecastSettings) -> xr.Dataset:
         published = store.record(init_time) if store else None
         due = [] if published else _due(store, source, init_time, settings)
         work = cpu_seconds(source, fits=bool(due) and model is None, issues=len(due))
-        with open_workspace(settings, feed.locations, store, work) as workspace:
-            job = _Job(feed, product, horizon, settings, workspace, store, model)
+        saved = [settings.model] if model and isinstance(settings.model, str) else []
+        with open_workspace(settings, [*feed.locations, *saved], store, work) as workspace:
+            job = _Job(feed, product, horizon, life, settings, workspace, store, model)
             if published:
                 job.confirm(init_time, published)
-            made = [job.issue(time, is_missed=time != init_time) for time in due]
-    if settings.out is None:
-        return made[-1]
-    return open_issue(settings.out, init_time)
+            else:
+                job.catch_up(due[:-1])
+                made = job.issue(init_time)
+    return made if settings.out is None else open_issue(settings.out, init_time)
 
 
 def describe(issue: xr.Dataset, settings: ForecastSettings) -> str:
@@ -73,21 +79,34 @@ class _Job:
     feed: Feed
     product: Product
     horizon: int
+    life: int | None  # the age in steps at which a model is replaced
     settings: ForecastSettings
     workspace: Workspace
     store: ForecastStore | None
     model: Model | None
 
-    def issue(self, init_time: Stamp, is_missed: bool) -> Any:
+    def catch_up(self, times: list[Stamp]) -> None:
+        """An issue that can no longer be made must not hold up all those after it."""
+        # A model from after a missed issue has seen its future, and is too new to replace.
+        unsaved = self.settings.model_copy(update={"model": None})
+        life = sys.maxsize if self.life is None else self.life
+        earlier = replace(self, model=None, life=life, settings=unsaved)
+        for time in times:
+            try:
+                (earlier if self.model and self.model.init_time > time else self).issue(time)
+            except InputError as error:
+                log.warning(
+                    "skipping the missed issue of %s: %s", self.feed.clock.format(time), error
+                )
+
+    def issue(self, init_time: Stamp) -> Any:
         model, runner = self.model, self.workspace.runner
         if model and model.init_time > init_time:
-            if not is_missed:
-                raise InputError(
-                    f"The model was fitted at {model.about.init_time}, after "
-                    f"{self.feed.clock.format(init_time)}, so it has seen that issue's future. "
-                    "Give a later --at, or fit a model with this one."
-                )
-            model = None
+            raise InputError(
+                f"The model was fitted at {model.about.init_time}, after "
+                f"{self.feed.clock.format(init_time)}, so it has seen that issue's future. "
+                "Give a later --at, or fit a model with this one."
+            )
         if model is None or self._is_outdated(model, init_time):
             model, feed = self._fit(init_time, model)
         else:
@@ -112,14 +131,7 @@ class _Job:
         asked = model_settings(self.settings) | {"horizon": self.horizon} | self.product.described()
         require_same(what, record["settings"], asked, mend)
 
-        first = feed.origin(init_time) + 1 - record["data"]["steps"]
-        needed = (
-            feed.clock.step_of(init_time)
-            + feed.clock.leads(init_time, self.horizon).offsets.max()
-            - feed.origin(init_time)
-        )
-        window = feed.window(init_time, first, record["model"]["span"], int(needed))
-        now = {"data": window.fingerprint(digests_of(window, runner))}
+        now = {"data": fingerprint_now(record, init_time, feed, runner)}
         if model is None:
             history, _ = history_window(feed, init_time, self.horizon, self.settings)
             now["model"] = identify(
@@ -135,48 +147,55 @@ class _Job:
         return model.init_time == init_time and model.outputs.size == self.feed.source.outputs.size
 
     def _is_outdated(self, model: Model, init_time: Stamp) -> bool:
-        settings, about, clock = self.settings, model.about, self.feed.clock
-        asked = model_settings(settings) | {"covariates": self.feed.covariate_names}
-        fitted = about.settings | {"covariates": about.covariates}
-        changes = [
-            f"{flag(key)} {fitted[key]}, not {asked[key]}"
-            for key in asked
-            if asked[key] != fitted[key]
-        ]
-        if self.horizon > about.horizon:
-            changes.append(f"--horizon {about.horizon}, not {self.horizon}")
-        if changes and settings.refit_after is None:
+        change = next(_changes(model.about, self.feed, self.horizon, self.settings), None)
+        if self.life is not None:
+            age = self.feed.clock.step_of(init_time) - self.feed.clock.step_of(model.init_time)
+            return change is not None or age >= self.life
+        if change:
             raise InputError(
-                f"The model was fitted with {changes[0]}. Use the settings that it was fitted "
-                "with, or fit it again."
+                f"The model was fitted with {change}. Use what it was fitted with, or fit it again."
             )
-        if settings.refit_after is None:
-            return False
-        age = clock.step_of(init_time) - clock.step_of(model.init_time)
-        return bool(changes) or age >= clock.parse_steps(settings.refit_after, "--refit-after")
+        return False
 
     def _fit(self, init_time: Stamp, previous: Model | None) -> tuple[Model, Feed]:
-        settings = self.settings
+        settings, feed = self.settings, self.feed
+        check_publishable(init_time, self.horizon, self.product, feed, self.store)
         horizon = max(self.horizon, previous.about.horizon if previous else 0)
-        window, _ = history_window(self.feed, init_time, horizon, settings)
-        feed = self.feed.restaged(
-            window.known.first_step, init_time, window.known.span, self.workspace
-        )
-        is_newest = self.model is None or self.model.init_time <= init_time
-        opened: Any = passing_model_store(self.store, str(feed.origin(init_time)))
-        if is_newest and isinstance(settings.model, str):
-            opened = model_store(settings.model)
-        with opened as models:
+        known = history_window(feed, init_time, horizon, settings)[0].known
+        feed = feed.restaged(known.first_step, init_time, known.span, self.workspace)
+        with (
+            model_store(settings.model)
+            if isinstance(settings.model, str)
+            else passing_model_store(self.store)
+        ) as models:
             model = fit(feed, init_time, horizon, settings, self.workspace, models, previous)
-        if is_newest and (settings.model is not None or settings.refit_after is not None):
+        if previous or self.life is not None:
             self.model = model
         return model, feed
 
 
+def _changes(about: About, feed: Feed, horizon: int, settings: ForecastSettings) -> Iterator[str]:
+    """How the job differs from the one that a model was fitted for."""
+    source = feed.source
+    # The variable is compared as it was found, whether or not it had to be chosen.
+    asked = model_settings(settings) | {"variable": source.name, "covariates": feed.covariate_names}
+    fitted = about.settings | {"variable": about.variable, "covariates": about.covariates}
+    yield from (f"{flag(k)} {fitted[k]}, not {asked[k]}" for k in asked if asked[k] != fitted[k])
+    if about.units and source.units and about.units != source.units:
+        yield f"data in {about.units}, not {source.units}"
+    if horizon > about.horizon:
+        yield f"--horizon {about.horizon}, not {horizon}"
+
+
 def _given_model(settings: ForecastSettings) -> Model | None:
-    if settings.model is None or isinstance(settings.model, Model):
-        return settings.model
-    saved = open_model(settings.model, missing_ok=settings.refit_after is not None)
+    given = settings.model
+    if given is None or isinstance(given, Model):
+        return given
+    if not isinstance(given, str):
+        raise InputError(f"--model cannot be {given!r}. Give a path, or what fit returned.")
+    if settings.out and Path(given).resolve() == Path(settings.out).resolve():
+        raise InputError(f"--model and --out are both {redact(given)}. Give each its own path.")
+    saved = open_model(given, missing_ok=settings.refit_after is not None)
     return Model.load(saved) if saved else None
 
 
@@ -206,15 +225,15 @@ def _check_freshness(source: Source, init_time: Stamp, settings: ForecastSetting
 def _due(
     store: ForecastStore | None, source: Source, init_time: Stamp, settings: ForecastSettings
 ) -> list[Stamp]:
-    if store is None:
+    times = store.init_times if store else []
+    if store and len(times):
+        if "backtest" in (store.record(times[0]) or {}):
+            raise InputError(
+                f"{redact(str(settings.out))} holds a backtest. Give the forecast a new --out."
+            )
+        store.check_next(init_time)
+    if settings.catch_up is None:
         return [init_time]
-    times = store.init_times
-    if len(times) and "backtest" in (store.record(times[0]) or {}):
-        raise InputError(
-            f"{redact(str(settings.out))} holds a backtest. Give the forecast a new --out."
-        )
-    store.check_next(init_time)
-    if settings.catch_up is None or not len(times):
-        return [init_time]
-    missed = source.clock.init_times(times[-1], settings.catch_up, until=init_time)[1:]
-    return [*(time for time in missed if time < init_time), init_time]
+    latest = times[-1] if len(times) else init_time
+    missed = source.clock.init_times(latest, settings.catch_up, None, init_time, "--catch-up")[1:]
+    return [*missed[missed < init_time], init_time]

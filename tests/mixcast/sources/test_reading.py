@@ -190,7 +190,6 @@ def test_alignment_is_reindexing_by_label(series, read, tmp_path_factory, known,
     if restaged:
         source = source.restaged(0, data.time.values[-1], folder)
     assert source.outputs.coords.node.values.tolist() == known + added
-    assert source.added.get("node", []) == added
     assert source.retired.get("node", []) == [k for k in known if k not in data.node]
     assert_array_equal(read(source), data.reindex(node=known + added))
 

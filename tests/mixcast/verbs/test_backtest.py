@@ -84,3 +84,47 @@ def test_issues_past_the_end_of_the_data_are_refused(load, quick):
 def test_realised_covariates_are_owned_up_to(load, quick, caplog):
     mixcast.backtest(load, covariates=load.mean("node").rename("heat"), **ROLLING, **quick)
     assert "perfect foresight" in caplog.text
+
+
+def test_a_repeat_is_refused_once_outcomes_labels_or_old_vintages_differ(
+    load, quick, tmp_path, vintages
+):
+    weather = vintages(load.mean("node"))
+    settings = {"out": tmp_path / "out", "covariates": weather, **ROLLING, **quick}
+    short = load.sel(time=slice("2024-01-18T02"))
+    for _ in range(2):
+        mixcast.backtest(short, **settings)
+    superseded = (weather.init_time == np.datetime64("2024-01-15")) & (
+        weather.lead_time == np.timedelta64(6, "h")
+    )
+    for data, changes in [
+        (load, {}),
+        (short.assign_coords(node=list("abcdef")), {}),
+        (short, {"covariates": weather.where(~superseded, 0)}),
+    ]:
+        with pytest.raises(InputError, match="other data"):
+            mixcast.backtest(data, **settings | changes)
+
+
+def test_an_output_that_begins_midway_is_forecast_as_on_a_schedule(load, quick):
+    load[: 24 * 15, 0] = np.nan
+    mean = mixcast.backtest(load, **ROLLING, **quick).forecast_mean
+    assert mean[:, 0, 0].notnull().values.tolist() == [False, False, True, True]
+
+
+def test_a_short_history_gets_fewer_issues_by_default(load, quick):
+    assert mixcast.backtest(load, **quick | {"horizon": "2d"}).sizes["init_time"] == 5
+
+
+@pytest.mark.parametrize(("every", "freq"), [("1mo", "6h"), ("1d", "h")])
+def test_uneven_spacing_by_default_ends_within_the_data(make_load, quick, every, freq):
+    load = make_load(3, 24 * 21, "2024-10-14", freq)
+    settings = quick | {"horizon": 1, "timezone": "America/Chicago", "refit_after": "1y"}
+    assert mixcast.backtest(load, every=every, count=2, **settings).observed.notnull().all()
+
+
+def test_delayed_issues_keep_their_leads_when_the_clock_goes_back(make_load, quick):
+    load = make_load(3, 96 * 5, "2024-10-30", "15min")
+    settings = {"delay": "30min", "timezone": "America/Chicago", **quick}
+    result = mixcast.backtest(load, start="2024-11-03T06:30Z", every=1, count=6, **settings)
+    assert (result.forecast_std[:, 0] <= result.forecast_std[0, 0] * 1.01).all()

@@ -45,3 +45,20 @@ def test_a_long_history_in_blocks_is_written_once(make_load, tmp_path, small_blo
     with pytest.raises(mixcast.InputError, match="other data"):
         mixcast.fill(load, out=tmp_path / "out", **settings)
     assert snapshot(tmp_path) == before
+
+
+@pytest.mark.parametrize("kept", [slice(None, "2024-11-03T07:15"), slice("2024-11-03T06:45", None)])
+def test_data_may_end_or_begin_in_the_repeated_hour(make_load, kept):
+    load = make_load(3, 96 * 4, "2024-11-01", "15min").sel(time=kept)
+    gappy = load.copy()
+    gappy[[0, 1, -2, -1], 0] = np.nan
+    filled = mixcast.fill(gappy, timezone="America/Chicago", plain=True, latents=1, context=64)
+    np.testing.assert_array_equal(filled.filled[:, 1:], load[:, 1:])
+    np.testing.assert_allclose(filled.filled[:, 0], load[:, 0], rtol=0.15)
+
+
+def test_a_last_value_stamped_a_little_late_passes_through(load):
+    late = load.time.values.copy()
+    late[-1] += np.timedelta64(3, "s")
+    filled = mixcast.fill(load.assign_coords(time=late), plain=True, latents=1, context=64)
+    np.testing.assert_array_equal(filled.filled, load)

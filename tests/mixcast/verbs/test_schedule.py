@@ -1,0 +1,116 @@
+"""One job, run again and again while its data and its settings change."""
+
+import numpy as np
+import pandas as pd
+import pytest
+import xarray as xr
+
+import mixcast
+from mixcast import InputError
+from mixcast.store.schema import records
+
+
+@pytest.fixture
+def job(quick, tmp_path):
+    return quick | {"model": tmp_path / "model", "out": tmp_path / "out", "refit_after": "1mo"}
+
+
+def published(job):
+    return xr.open_zarr(job["out"]).init_time.values
+
+
+def test_a_missed_issue_with_no_weather_does_not_hold_up_the_rest(load, job, vintages, caplog):
+    job |= {"covariates": vintages(load.mean("node")).drop_isel(init_time=[101, 102, 103, 104])}
+    mixcast.forecast(load[:301], **job)
+    mixcast.forecast(load[:319], catch_up="6h", **job)
+    assert (published(job) == load.time.values[[300, 306, 318]]).all()
+    assert "skipping the missed issue of 2024-01-14T00:00Z" in caplog.text
+
+
+def test_issues_missed_before_a_separate_fit_share_one_earlier_model(load, job, quick):
+    mixcast.forecast(load[:300], **job)
+    newest = mixcast.fit(load[:304], out=job["model"], **quick)
+    mixcast.forecast(load[:304], catch_up=1, **job | {"refit_after": None})
+    fitted = [record["model"]["init_time"][11:13] for record in records(xr.open_zarr(job["out"]))]
+    assert fitted == ["11", "12", "12", "12", "15"]
+    assert mixcast.status(job["model"])["model"]["id"] == newest.about.id
+
+
+def test_a_retired_output_takes_its_own_covariate_with_it(load, job):
+    wind = load.rename("wind")
+    mixcast.forecast(load[:300], covariates=wind, **job)
+    issue = mixcast.forecast(load[:301, 1:], covariates=wind[:, 1:], **job)
+    assert issue.forecast_mean[0, 0].isnull().values.tolist() == [True] + [False] * 5
+
+
+def test_an_old_issue_can_be_repeated_after_an_output_has_joined(load, job):
+    load[:300, -1] = np.nan
+    first = mixcast.forecast(load[:300, :-1], **job).load()
+    mixcast.forecast(load[:320], **job)
+    again = mixcast.forecast(load, at=load.time[299], **job)
+    np.testing.assert_array_equal(again.forecast_mean[..., :-1], first.forecast_mean)
+
+
+def test_outputs_with_no_labels_may_not_change_in_number(load, job):
+    mixcast.forecast(load[:300].drop_vars("node"), **job)
+    with pytest.raises(InputError, match="no labels to match them by"):
+        mixcast.forecast(load[:, 1:].drop_vars("node"), **job)
+
+
+@pytest.mark.parametrize("changes", [{"horizon": 8}, {"latents": 1, "samples": 2}])
+def test_a_run_that_the_store_refuses_leaves_the_model_alone(
+    load, job, snapshot, tmp_path, changes
+):
+    mixcast.forecast(load[:300], **job)
+    before = snapshot(tmp_path)
+    with pytest.raises(InputError, match="the issues in this store have"):
+        mixcast.forecast(load, **job | changes)
+    assert snapshot(tmp_path) == before
+
+
+def test_a_model_is_for_one_variable_in_one_unit_however_it_is_chosen(load, quick):
+    model = mixcast.fit(load, **quick)
+    assert mixcast.forecast(load.to_dataset(), variable="load", model=model).sizes["node"] == 6
+    with pytest.raises(InputError, match="--variable load, not price"):
+        mixcast.forecast(load.rename("price"), model=model)
+    with pytest.raises(InputError, match="in MW, not kW"):
+        mixcast.forecast(load.assign_attrs(units="kW"), model=model)
+
+
+def test_durations_in_a_model_are_the_same_from_python_and_from_flags(load, quick, tmp_path):
+    mixcast.fit(load, delay=pd.Timedelta("2h"), out=tmp_path / "model", **quick)
+    issue = mixcast.forecast(load, model=tmp_path / "model", context="96")
+    assert issue.init_time[0] == load.time[-1] + np.timedelta64(2, "h")
+
+
+def test_a_key_taken_out_of_a_job_file_no_longer_applies(load, tmp_path):
+    load.to_netcdf(tmp_path / "load.nc")
+    file = tmp_path / "job.toml"
+    text = 'source = "load.nc"\nmodel = "m"\nrefit_after = "7d"\nhorizon = 2\nplain = true\n'
+    file.write_text(text + "bounds = [0, 90]")
+    assert mixcast.forecast(file).forecast_quantile.max() <= 90
+    file.write_text(text)
+    assert mixcast.forecast(file).forecast_quantile.max() > 90
+
+
+@pytest.mark.parametrize(
+    ("changes", "cause"),
+    [
+        ({"refit_after": "weekly"}, "--refit-after weekly is not a duration"),
+        ({"catch_up": "90min"}, "--catch-up 90min is not a positive whole"),
+        ({"model": "same", "out": "./same"}, "Give each its own path"),
+        ({"model": 3}, "--model cannot be 3"),
+    ],
+)
+def test_a_mistake_shows_on_the_first_run(load, job, tmp_path, monkeypatch, changes, cause):
+    monkeypatch.chdir(tmp_path)
+    with pytest.raises(InputError, match=cause):
+        mixcast.forecast(load, **job | changes)
+    assert not any(tmp_path.iterdir())
+
+
+@pytest.mark.parametrize("name", ["loading", "score", "latent"])
+def test_a_coordinate_that_the_store_would_overwrite_is_refused(load, job, tmp_path, name):
+    with pytest.raises(InputError, match=f"coordinate called '{name}'"):
+        mixcast.forecast(load.assign_coords({name: ("node", np.arange(6))}), **job)
+    assert not any(tmp_path.iterdir())
