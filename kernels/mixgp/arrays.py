@@ -4,7 +4,7 @@ from math import prod
 from typing import Any
 
 import numpy as np
-from numpy.ma import MaskedArray
+from numpy.ma import MaskedArray, filled
 from numpy.typing import ArrayLike, NDArray
 
 Array = NDArray[Any]
@@ -15,7 +15,7 @@ LOG_2PI = float(np.log(2 * np.pi))
 
 def as_values(y: ArrayLike) -> Array:
     """Floats, with NaN for whatever a mask hides."""
-    return y.astype(float).filled(np.nan) if isinstance(y, MaskedArray) else np.asarray(y, float)
+    return filled(y.astype(float), np.nan) if isinstance(y, MaskedArray) else np.asarray(y, float)
 
 
 def as_points(x: ArrayLike) -> Array:

@@ -13,6 +13,7 @@ from mixgp.arrays import Array, Seed, as_values
 from mixgp.covariance.kernel import Evaluation, Kernel
 from mixgp.covariance.parameters import Parametrised, Value, variance_of
 from mixgp.inference.optimise import maximise
+from mixgp.inference.start import in_units_of_data
 from mixgp.means import Mean, as_mean, per_output
 from mixgp.multioutput.pairs import Grid, Inputs, Pairs, check_alike, gather, join
 from mixgp.solvers import factorise
@@ -62,10 +63,14 @@ class GP(Parametrised):
 
     def condition(self, x: Any, y: ArrayLike, variance: ArrayLike = 0.0) -> Self:
         """The posterior, which is a process like any other. `variance` is known extra noise."""
+        return self._given(x, as_values(y).copy(), variance)
+
+    def _given(self, x: Any, y: ArrayLike, variance: ArrayLike) -> Self:
+        """The same, for use at once: it may share memory with y."""
         x, shape = self._inputs(x)
         if np.shape(y) != shape:
             raise ValueError(f"values at these inputs must have shape {shape}, not {np.shape(y)}")
-        y, variance = as_values(y).flatten(), as_values(variance).copy()
+        y, variance = as_values(y).ravel(), as_values(variance).copy()
         if variance.ndim and variance.shape not in (shape, shape[1:], (shape[0], 1)[: len(shape)]):
             raise ValueError(f"variances of shape {variance.shape} do not suit values of {shape}")
         missing = ~np.isfinite(y)
@@ -86,13 +91,13 @@ class GP(Parametrised):
 
     def log_density(self, x: Any, y: ArrayLike, variance: ArrayLike = 0.0) -> float:
         """log p(y), given whatever this process has been conditioned on."""
-        return self.condition(x, y, variance)._evidence() - self._evidence()
+        return self._given(x, y, variance)._evidence() - self._evidence()
 
     def gradient(
         self, x: Any, y: ArrayLike, variance: ArrayLike = 0.0
     ) -> tuple[float, dict[str, Array]]:
         """The log density, and its gradient in each parameter that is not fixed."""
-        (value, after), (known, before) = self.condition(x, y, variance)._score(), self._score()
+        (value, after), (known, before) = self._given(x, y, variance)._score(), self._score()
         changes = zip(self.parameters().items(), after, before, strict=True)
         return value - known, {name: a - b for (name, p), a, b in changes if not p.fixed}
 
@@ -101,6 +106,7 @@ class GP(Parametrised):
         start = self.condition(x, y, variance)
         if start.observed is None:
             return self
+        start = in_units_of_data(start) if iterations else start
         best = maximise(GP._score, start, iterations=iterations, scale=len(start.observed.y))
         return best._having(self.observed)
 

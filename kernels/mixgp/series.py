@@ -15,7 +15,7 @@ from mixgp.covariance.parameters import fixed
 from mixgp.covariance.simple import White
 from mixgp.inference.optimise import maximise
 from mixgp.solvers import factorise, scalar_solver
-from mixgp.solvers.base import NOISE_FLOOR, Solver, noise_floor
+from mixgp.solvers.base import Solver, floor_share, noise_floor
 
 
 def steps(x: Any, after: Array | None = None) -> Array:
@@ -116,7 +116,7 @@ def fit_kernel(
     if rescale:
         kernel = scaled(kernel, np.mean(y**2) / kernel.diagonal(x).mean())
     # The floor is always added here: a maximum would leave a kink for the optimiser.
-    floor = fixed(1.0) + fixed(NOISE_FLOOR) * White()
+    floor = fixed(1.0) + fixed(floor_share(kernel)) * White()
     solver = scalar_solver(kernel * floor, x)
 
     def objective(trial: Kernel) -> tuple[float, list[Array]]:

@@ -13,6 +13,7 @@ from mixgp import (
     Grid,
     Independent,
     Inducing,
+    Kernel,
     Kronecker,
     Linear,
     Matern32,
@@ -56,6 +57,38 @@ def test_a_huge_output_does_not_raise_the_noise_floor_of_a_small_one(kernel):
 def test_one_noise_below_the_floor_of_only_some_outputs_has_the_right_gradient():
     prior, y = GP(Independent([1e5 * EQ(), 1.0 * EQ()]), 0.01), Y[:, :2] * [300, 1]
     check_gradient(lambda f: f.log_density(X, y), prior, prior.gradient(X, y)[1], step=1e-4)
+
+
+@pytest.mark.parametrize("unit", [1e-9, 1e-3, 1e3, 1e9])
+@pytest.mark.parametrize(
+    ("prior", "y"),
+    [
+        (GP(1.0 * EQ(), 0.1, mean=0.0), 50 + Y[:, 0]),
+        (GP(Mixing(H, [1.0 * EQ(), 1.0 * EQ(2.0)]), [0.1] * 3), Y),
+        (GP(Orthogonal(H, [1.0 * EQ(), 1.0 * EQ(2.0)]), 0.1), Y),
+    ],
+    ids=["level", "ILMM", "OILMM"],
+)
+def test_a_fit_does_not_depend_on_the_units_of_the_values(prior, y, unit):
+    found = prior.fit(X, unit * y).log_density(X, unit * y) + y.size * np.log(unit)
+    assert found == pytest.approx(prior.fit(X, y).log_density(X, y), abs=0.1)
+
+
+def test_a_posterior_keeps_its_own_copy_of_the_values():
+    posterior = GP(EQ(), 0.1).condition(X, y := WAVE.copy())
+    y[:] = 0
+    assert posterior.mean(X).any()
+
+
+def test_kernels_that_a_new_kernel_keeps_in_a_list_are_fitted():
+    class Both(Kernel):
+        def __init__(self):
+            self.parts = [EQ(), Matern32()]
+
+        def formula(self, a, b):
+            return sum(self.parts).formula(a, b)
+
+    check_process(GP(Both(), 0.1), X, X[:2])
 
 
 def test_a_trend_in_calendar_years_keeps_the_noise_it_was_given():

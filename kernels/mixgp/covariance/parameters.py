@@ -92,14 +92,14 @@ class Parametrised:
     """An immutable tree of parameters.
 
     Its attributes are set once, in `__init__`. Those that are parameters, other such trees or
-    tuples of either are found in the order in which they were set, and every gradient is a list
+    lists of either are found in the order in which they were set, and every gradient is a list
     in that order. Attributes that start with an underscore are caches, which copies drop.
     """
 
     def __setattr__(self, name: str, value: Any) -> None:
         if name in vars(self):
             raise AttributeError(f"{type(self).__name__} is immutable")
-        vars(self)[name] = value
+        vars(self)[name] = tuple(value) if isinstance(value, list) else value
 
     def __getstate__(self) -> dict[str, Any]:
         return {name: value for name, value in vars(self).items() if name[0] != "_"}

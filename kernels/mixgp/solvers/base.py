@@ -10,8 +10,11 @@ from mixgp.multioutput.pairs import Pairs
 
 NOISE_FLOOR = 1e-6
 """The least noise, as a share of the kernel's variance. Periodic kernels lose accuracy below it."""
-DENSE_FLOOR = 1e-10
-"""The same for a scalar kernel that is not stationary, whose variance may dwarf any real noise."""
+
+
+def floor_share(kernel: Kernel) -> float:
+    """A trend's variance may dwarf any real noise, and its solver is dense, so it has far less."""
+    return NOISE_FLOOR if kernel.stationary or kernel.outputs else 1e-10
 
 
 def noise_floor(kernel: Kernel, x: Any, *, extra: bool = False) -> Evaluation:
@@ -31,7 +34,7 @@ def noise_floor(kernel: Kernel, x: Any, *, extra: bool = False) -> Evaluation:
         first = Pairs.of(first[0], 0 * outputs[None], outputs[None])
         probes = Pairs.of(probes[:, 0], *np.meshgrid([0, 1], outputs, indexing="ij"))
     (variance, smooth), pullback = kernel.evaluate(first, probes)
-    share = NOISE_FLOOR if kernel.stationary or kernel.outputs else DENSE_FLOOR
+    share = floor_share(kernel)
     shortfall = share * variance - (variance - smooth)
     floor = np.where(variance > 0, shortfall.clip(0), 1e-100)
     return floor, lambda w: pullback(np.outer([share - 1, 1], w * (shortfall > 0)))

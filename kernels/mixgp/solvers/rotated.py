@@ -135,13 +135,14 @@ class OnlyNoise(Solver):
         return y / self.noise[0]
 
     def log_density(self, y: Array) -> float:
-        return float(
-            -0.5 * (np.vdot(y, y) / self.noise[0] + y.size * (np.log(self.noise[0]) + LOG_2PI))
-        )
+        return self.score(y).value
 
     def score(self, y: Array) -> Score:
-        slope = 0.5 * (np.vdot(y, y) / self.noise[0] - y.size) / self.noise / len(y)
-        return Score(self.log_density(y), [], slope, y / -self.noise[0])
+        fit = np.vdot(y, y) / self.noise[0]
+        value = float(-0.5 * (fit + y.size * (np.log(self.noise[0]) + LOG_2PI)))
+        return Score(
+            value, [], 0.5 * (fit - y.size) / self.noise / len(y), y * (-1 / self.noise[0])
+        )
 
     def mean(self, y: Array, targets: Any) -> Array:
         return np.zeros((len(targets), *y.shape[1:]))
@@ -173,11 +174,11 @@ class OnBasis(Rotated):
         series, rest = self._split(y)
         scores = [solver.score(series[:, i]) for i, solver in enumerate(self.latents)]
         outside, nothing = self.private.score(rest), self.private.score(np.zeros(len(series)))
+        del rest  # so that its memory is used again: fresh pages cost as much as the products
         spare, slopes = series[0].size, np.stack([score.values for score in scores], axis=1)
         off_basis, over = self._table(outside.values.reshape(y.shape)), ([0, 2], [0, 2])
-        in_basis = np.tensordot(self._table(y), slopes, over) - np.tensordot(
-            off_basis, series, over
-        )
+        in_basis = np.tensordot(self._table(y), slopes, over)
+        in_basis -= np.tensordot(off_basis, series, over)
         kernel = [
             *self.to_basis(in_basis),
             *(gradient for score in scores for gradient in score.kernel),
