@@ -65,7 +65,7 @@ class Coupled(Decoupling):
         return mixed._replace(variance=mixed.variance + crossed)
 
     def _together(self, summary: Summary) -> tuple[Array, Array, Array]:
-        """The leading projections' means (h, k), covariances (h, k, k) and errors (h, k, samples)."""
+        """These projections' means (h, k), covariances (h, k, k) and errors (h, k, samples)."""
         scalars, k, h = self._scalars(summary.silent), len(self.unmixing.latents), self._height
         kept = scalars.kept
         series = np.stack([scalars.across_silence(i, summary.series[kept, i]) for i in range(k)], 1)

@@ -114,7 +114,7 @@ class BayesianMixing:
         for _ in range(chains):
             state = model.start(start + rng.normal(0, 0.5 * np.mean(start**2) ** 0.5, start.shape))
             for step in range(warmup + draws):
-                state = model.sweep(state, keep)
+                state = model.sweep(model.modulate(state, rng), keep)
                 if step >= warmup:
                     kept.append((state.weights, 1 / state.noise, state.fitted))
         weights, noise, fitted = map(np.array, zip(*kept, strict=True))

@@ -8,6 +8,7 @@ from itertools import permutations
 from typing import NamedTuple
 
 import numpy as np
+from scipy.linalg import expm, solve_triangular
 
 from mixgp.arrays import LOG_2PI, Array
 from mixgp.covariance.parameters import Parameter
@@ -20,6 +21,7 @@ from mixgp.multioutput.pairs import Pairs
 
 LARGEST = 5_000
 """Distinct values of one latent. Its covariance is decomposed densely."""
+_MODULATIONS = 2
 
 
 class State(NamedTuple):
@@ -41,6 +43,12 @@ class Bilinear:
         self.prior, self.noise, self.y = prior, noise, y
         self.shape = p, m, taps, size = kernel.weights.value.shape
         self.functions = kernel.basis(x.points)[x.index]
+        unit = np.linalg.svd(self.functions, full_matrices=False)[0] * len(y) ** 0.5
+        unit = np.pad(unit, ((0, 0), (0, size - unit.shape[1])))
+        # Multiplying by each of these orthonormal functions, as a map of the weights.
+        self.products = np.einsum(
+            "an,nb,nc->abc", np.linalg.pinv(self.functions), self.functions, unit
+        )
         self.rows = [np.flatnonzero(x.output == j) for j in range(p)]
         self.group = x.output if noise.value.ndim else np.zeros(len(y), int)
         self.noise_shape = 1 + np.bincount(self.group, minlength=noise.value.size) / 2
@@ -59,7 +67,7 @@ class Bilinear:
     def sweep(self, state: State, keep: Expect) -> State:
         precision = np.broadcast_to(self.prior.precision(state.scales), self.shape[:2])
         noise = state.noise[self.group]
-        latents = self._latents(self._loadings(state.weights), noise, keep)
+        latents = keep.gaussian(*self._latents(state.weights, noise))
         taps = self._taps(latents)
         weights = self._weights(taps, precision, noise, keep)
         fitted, errors = self._errors(self._loadings(weights), taps)
@@ -69,6 +77,34 @@ class Bilinear:
             rate = self.noise.value.ravel() + errors / 2
             state = state._replace(noise=keep.gamma(self.noise_shape, rate))
         return State(weights, scales, state.noise, latents, fitted)
+
+    def modulate(self, state: State, rng: np.random.Generator) -> State:
+        """Metropolis steps that multiply a column of H by a function of time, with the latents
+        integrated out. A sweep hardly moves that way, as the latent would have to shrink to match.
+        """
+        p, m, taps, size = self.shape
+        if size == 1:
+            return state
+        precision = self.prior.precision(state.scales)
+
+        def log_density(weights: Array) -> float:
+            matrix, shift = self._latents(weights, state.noise[self.group])
+            lower = np.linalg.cholesky(matrix)
+            centre = solve_triangular(lower, shift, lower=True, check_finite=False)
+            fit = centre @ centre - np.sum(precision * self._squares(weights))
+            return fit / 2 - np.log(lower.diagonal()).sum()
+
+        weights, density = state.weights, log_density(state.weights)
+        for i in rng.integers(m, size=_MODULATIONS):
+            change = self.products @ rng.normal(
+                0, (2 / size / self.roots[i].shape[-1]) ** 0.5, size
+            )
+            trial = weights.copy()
+            trial[:, i] = (expm(change) @ weights[:, i].reshape(-1, size, 1)).reshape(p, -1, 1)
+            proposed = log_density(trial)
+            if proposed - density + p * taps * change.trace() > -rng.exponential():
+                weights, density = trial, proposed
+        return state._replace(weights=weights)
 
     def bound(self, state: State) -> float:
         """The mean-field lower bound on log p(y)."""
@@ -100,8 +136,9 @@ class Bilinear:
         parts = zip(self.roots, self.spans, strict=True)
         return np.hstack([np.tensordot(root, latents[span], 1) for root, span in parts])
 
-    def _latents(self, loadings: Array, noise: Array, keep: Expect) -> Array:
-        _, m, taps, _ = self.shape
+    def _latents(self, weights: Array, noise: Array) -> tuple[Array, Array]:
+        """The precision of the latents given the weights, and that times their mean."""
+        (_, m, taps, _), loadings = self.shape, self._loadings(weights)
         second = (noise[:, None, None] * _second(loadings)).reshape(-1, m, taps, m, taps)
         first = ((noise * self.y)[:, None] * loadings[..., 0]).reshape(-1, m, taps)
         precision, shift = np.eye(self.spans[-1].stop), np.empty(self.spans[-1].stop)
@@ -111,7 +148,7 @@ class Bilinear:
             for k in range(i + 1):  # Cholesky reads the lower triangle alone
                 weighted = second[:, i, :, k] @ self.roots[k]
                 precision[span, self.spans[k]] += flat @ weighted.reshape(flat.shape[1], -1)
-        return keep.gaussian(precision, shift)
+        return precision, shift
 
     def _weights(self, taps: Array, precision: Array, noise: Array, keep: Expect) -> Array:
         second, weights = _second(taps), []

@@ -42,7 +42,7 @@ class Unmixing:
         return np.einsum("nlbj,lbij->ni", self._features(series), self.weights, optimize=True)
 
     def remix(self, latents: Array, series: Array, origins: Array) -> Array:
-        """How the series go on after each origin, if the latents do so: (origins, h, m, columns)."""
+        """(origins, h, m, columns): the series after each origin, from such latents."""
         reach, (count, h, m, columns) = self.lags[-1], latents.shape
         whole = np.empty((count, reach + h, m, columns))
         past = np.pad(series, ((reach, 0), (0, 0)))[origins[:, None] + 1 + np.arange(reach)]
