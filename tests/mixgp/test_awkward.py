@@ -125,6 +125,14 @@ def test_kronecker_factors_serve_the_lmc_and_the_slfm():
     check_process(SLFM(matrix, [GP(EQ(), mean=1.0), GP(ROUGH)], private, 0.1), X[::5], X[:2])
 
 
+def test_an_ilmm_too_long_to_condition_on_can_still_be_drawn():
+    prior, x = GP(Mixing(H, [Matern32(), Matern32(2.0)]), 0.1), np.arange(20_000.0)
+    y = prior.sample(x, seed=0)[..., 0]
+    np.testing.assert_allclose(np.cov(y.T), H @ H.T, atol=0.1)
+    with pytest.raises(ValueError, match="the limit is 20,000"):
+        prior.log_density(x, y)
+
+
 def test_no_targets_give_no_draws():
     assert GP(Mixing(H, [EQ(), EQ()]), 0.1).condition(X, Y).sample([], 2).shape == (0, 3, 2)
 

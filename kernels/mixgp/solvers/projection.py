@@ -1,7 +1,7 @@
 """Mixtures of m latents: whatever is observed at one input reduces, exactly, to m values."""
 
 from collections.abc import Callable, Sequence
-from functools import reduce
+from functools import cached_property, reduce
 from operator import add
 from typing import Any
 
@@ -9,9 +9,10 @@ import numpy as np
 from scipy.linalg import cho_solve, cholesky
 
 from mixgp.arrays import LOG_2PI, Array, as_columns, root
-from mixgp.covariance.kernel import Kernel
+from mixgp.covariance.kernel import Evaluation, Kernel
 from mixgp.multioutput.pairs import Pairs
-from mixgp.solvers.base import Score, Solver
+from mixgp.solvers import factorise
+from mixgp.solvers.base import Score, Solver, noise_floor
 from mixgp.solvers.dense import check_size, inverse_from
 
 
@@ -39,7 +40,6 @@ class Projection(Solver):
         used, self.index = np.unique(x.index, return_inverse=True)
         self.points, self.spread = x.points[used], np.sqrt(self.noise)[:, None]
         n, m = self.shape = len(used), len(latents)
-        check_size(n * m)
 
         weights = np.bincount(self.index * len(matrix) + x.output, 1 / self.noise, n * len(matrix))
         weights = weights.reshape(n, -1)
@@ -54,13 +54,23 @@ class Projection(Solver):
         layout = self.rows.ravel(), columns.ravel(), np.arange(0, self.rows.size + 1, m)
         self.basis = csr_array(layout, shape=(len(x), n * m))
 
-        evaluated = [k.evaluate(self.points[:, None], self.points[None]) for k in latents]
-        self.grams = np.stack([gram for gram, _ in evaluated], axis=1)
-        self.pullbacks = [pullback for _, pullback in evaluated]
-        self.coupling = (self.grams[..., None] * self.roots.swapaxes(0, 1)).reshape(n, m, n * m)
+    @cached_property
+    def _evaluated(self) -> list[Evaluation]:
+        check_size(self.basis.shape[1])
+        return [k.evaluate(self.points[:, None], self.points[None]) for k in self.latents]
+
+    @cached_property
+    def coupling(self) -> Array:
+        """K R, as (n, m, n m)."""
+        grams = np.stack([gram for gram, _ in self._evaluated], axis=1)
+        return (grams[..., None] * self.roots.swapaxes(0, 1)).reshape(*self.shape, -1)
+
+    @cached_property
+    def factor(self) -> Array:
+        n, m = self.shape
         inner = (self.roots.mT @ self.coupling).reshape(n * m, n * m)
         inner[np.diag_indices(n * m)] += 1
-        self.factor = cholesky(inner.T, overwrite_a=True, check_finite=False).T
+        return cholesky(inner.T, overwrite_a=True, check_finite=False).T
 
     def _inner_solve(self, values: Array) -> Array:
         return cho_solve((self.factor.T, False), values, check_finite=False)
@@ -77,9 +87,11 @@ class Projection(Solver):
         return self._split(y)[0]
 
     def draw(self, count: int, rng: np.random.Generator) -> Array:
-        n, m = self.shape
-        latents = root(self.grams.swapaxes(0, 1)) @ rng.standard_normal((m, n, count))
-        mixed = self.basis @ (self.roots.mT @ latents.swapaxes(0, 1)).reshape(n * m, count)
+        """Each latent is drawn by its own fast solver, and nothing of size n m is factorised."""
+        x = self.points
+        solvers = (factorise(k, x, noise_floor(k, x, extra=True)[0][0]) for k in self.latents)
+        latents = np.stack([solver.draw(count, rng) for solver in solvers], axis=1)
+        mixed = self.basis @ (self.roots.mT @ latents).reshape(self.basis.shape[1], count)
         return self.spread * (mixed + rng.standard_normal(mixed.shape))
 
     def log_density(self, y: Array) -> float:
@@ -93,9 +105,9 @@ class Projection(Solver):
         halfway = (self.roots @ inverse).reshape(n, m, n, m)
         information = np.einsum("tisa,sia->its", halfway, self.roots)
         in_latents, means = [], np.empty(weights.shape)
-        for i, pullback in enumerate(self.pullbacks):
+        for i, (gram, pullback) in enumerate(self._evaluated):
             in_latents += pullback(0.5 * (weights[:, i] @ weights[:, i].T - count * information[i]))
-            means[:, i] = self.grams[:, i] @ weights[:, i]
+            means[:, i] = gram @ weights[:, i]
 
         def through(blocks: Array) -> Array:
             return np.einsum("oa,oab->ob", self.rows, blocks[self.index])
