@@ -13,6 +13,8 @@ from mixcast.stages.inputs import season_of
 def outcomes(source: Source, cutoff: Stamp, valid_times: Any) -> list[Delayed]:
     """For each block: what was observed, and the last season before `cutoff`, repeated."""
     clock, season = source.clock, season_of(source.clock.periods)
+    if clock.shift(cutoff, 1 - season) < source.extent()[0]:  # not one whole season yet
+        season = 1
     stamps = clock.stamps_between(clock.shift(cutoff, 1 - season), valid_times[-1])
     repeated = stamps[np.arange(len(stamps))[-len(valid_times) :] % season]
     blocks = source.read_at(np.concatenate([valid_times, repeated]))

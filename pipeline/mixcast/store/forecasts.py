@@ -14,7 +14,7 @@ from mixcast.errors import InputError
 from mixcast.store.places import Location
 from mixcast.store.publish import Change, Session, locked
 from mixcast.store.root import Layout, Root, open_dataset
-from mixcast.store.schema import FIXED_DIMS, FIXED_PREFIXES, RECORD, encode_records
+from mixcast.store.schema import FIXED_DIMS, FIXED_NAMES, RECORD, encode_records
 from mixcast.store.writer import Writer, arrays_like
 
 _FLAGS = {"lead_time": "--horizon", "quantile": "--quantiles", "ensemble_member": "--samples"}
@@ -144,10 +144,7 @@ class ForecastStore:
             given = new[dim].values if dim in new.coords else np.arange(0)
             if stored.dtype.kind != given.dtype.kind or not np.array_equal(stored, given):
                 raise self._mismatch(str, _summary(dim, stored), _summary(dim, given), flag)
-        stored, given = (
-            {str(name) for name in names if str(name).startswith(FIXED_PREFIXES)}
-            for names in (root.arrays, new.data_vars)
-        )
+        stored, given = (FIXED_NAMES.intersection(names) for names in (root.arrays, new.data_vars))
         if stored != given:
             has = [
                 "aggregates" if "aggregate_mean" in it else "no aggregates"

@@ -1,6 +1,7 @@
 """Where a store lives: the few operations that publishing needs of a disk or a bucket."""
 
 import errno
+import errno
 import fcntl
 import json
 import os
@@ -16,7 +17,7 @@ from dataclasses import dataclass
 from datetime import UTC, datetime
 from importlib.util import find_spec
 from pathlib import Path
-from typing import Any
+from typing import Any, BinaryIO
 
 from mixcast.errors import InputError, TryAgainError
 
@@ -167,18 +168,20 @@ class Disk(Place):
                 with suppress(OSError):  # only what is empty goes
                     folder.rmdir()
 
+    def _open_lock(self, path: Path) -> BinaryIO:
+        for _ in range(3):  # a run that is ending may take the folder away
+            try:
+                path.parent.mkdir(parents=True, exist_ok=True)
+                return path.open("a+b", buffering=0)
+            except OSError as error:
+                if error.errno == errno.ENOSPC:
+                    raise
+                cause = error.strerror
+        raise InputError(f"{self.url}: cannot write here ({cause}). Choose another path.")
+
     @contextmanager
     def _flocked(self, path: Path) -> Iterator[None]:
-        try:
-            path.parent.mkdir(parents=True, exist_ok=True)
-            file = path.open("a+b", buffering=0)
-        except FileNotFoundError:  # a run that is ending took the folder away
-            raise self.busy(None) from None
-        except (PermissionError, NotADirectoryError, FileExistsError) as error:
-            raise InputError(
-                f"{self.url}: cannot write here ({error.strerror}). Choose another path."
-            ) from None
-        with file:
+        with self._open_lock(path) as file:
             # `holder` takes a shared lock for an instant, which must not turn a run away.
             if not any(_take(file.fileno(), path, pause) for pause in (0.0, 0.05)):
                 raise self.busy(self.holder())

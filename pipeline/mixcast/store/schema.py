@@ -18,7 +18,11 @@ from mixcast.store.root import FORMAT_VERSION, KIND
 RECORD = "record"
 # What a reader may rely on in every issue of a store, once the first issue has it.
 FIXED_DIMS = ("lead_time", "quantile", "ensemble_member")
-FIXED_PREFIXES = ("forecast_", "aggregate_")
+FIXED_NAMES = {
+    f"{subject}_{summary}"
+    for subject in ("forecast", "aggregate")
+    for summary in ("mean", "std", "quantile", "sample")
+}
 _OWN_NAMES = {*FIXED_DIMS, "init_time", "valid_time", "aggregate", "latent", RECORD}
 
 
@@ -127,7 +131,7 @@ def _output_sizes(
     coords: xr.Dataset, dims: Sequence[str] | None, taken: set[str]
 ) -> dict[str, int]:
     for name in map(str, coords.variables):
-        if name in taken or name.startswith((*FIXED_PREFIXES, ".")) or "/" in name:
+        if name in taken | FIXED_NAMES or name.startswith(".") or "/" in name:
             raise InputError(
                 f"The source has a coordinate called {name!r}, a name that the result needs for "
                 "itself or cannot hold. Rename it in the source."

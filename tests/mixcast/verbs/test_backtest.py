@@ -128,3 +128,10 @@ def test_delayed_issues_keep_their_leads_when_the_clock_goes_back(make_load, qui
     settings = {"delay": "30min", "timezone": "America/Chicago", **quick}
     result = mixcast.backtest(load, start="2024-11-03T06:30Z", every=1, count=6, **settings)
     assert (result.forecast_std[:, 0] <= result.forecast_std[0, 0] * 1.01).all()
+
+
+def test_with_less_than_a_season_of_history_the_naive_forecast_is_the_last_value(make_load, quick):
+    weekly = make_load(steps=45, freq="7D")
+    result = mixcast.backtest(weekly, count=2, **quick)
+    np.testing.assert_allclose(result.naive[:, -1], weekly.sel(time=result.init_time), rtol=1e-6)
+    assert result.score_overall.notnull().all()
