@@ -101,10 +101,13 @@ def _command(verb: str) -> Callable[..., None]:
     def command(source: Any, as_json: bool = False, **flags: Any) -> None:
         if verb == "ingest" and len(source) == 1:
             source = source[0]
+        logs.configure(flags["log_format"] or "text")  # for a mistake in the settings themselves
         data, settings = resolve(verb, source, {k: v for k, v in flags.items() if v != []})
         logs.configure(settings.log_format)
         if "out" in VERBS[verb].model_fields and settings.out is None:
-            raise mixcast.InputError("--out is missing: say where to write the result.")
+            shared = verb != "forecast" and str(source).endswith(".toml")
+            why = " A schedule's own out is kept for its forecasts." if shared else ""
+            raise mixcast.InputError(f"--out is missing: say where to write the result.{why}")
         module = importlib.import_module(f"mixcast.verbs.{verb}")
         result = module.run(data, settings)
         print(json.dumps(result, indent=2) if as_json else module.describe(result, settings))

@@ -65,3 +65,8 @@ def test_the_demo_scores_its_forecast_and_says_where_it_is(command, tmp_path):
     assert "CRPS" in result.stdout
     assert xr.open_zarr(tmp_path / "here/forecast.zarr").forecast_mean.notnull().all()
     assert (tmp_path / "here/report.html").exists()
+
+
+def test_a_mistaken_setting_is_logged_as_json_when_asked(command):
+    done = command("forecast", "a.nc", "--latents", "many", "--log-format", "json")
+    assert (done.returncode, json.loads(done.stderr)["level"]) == (2, "error")

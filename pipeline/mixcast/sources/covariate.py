@@ -113,7 +113,9 @@ def match_covariate(
         )
     dims = _matched_dims(stack.outputs, data, where)
     coords = {own: data.outputs.labels[dim].to_numpy() for dim, own in dims.items()}
-    rest = {d: at for d, at in stack.outputs.labels.items() if d != LEAD and d not in coords}
+    # Sorted, so that a saved model finds its columns however the next file orders them.
+    others = (dim for dim in stack.outputs.dims if dim != LEAD and dim not in coords)
+    rest = {dim: stack.outputs.labels[dim].sort_values() for dim in others}
     columns = Outputs(xr.Dataset(coords=rest), {dim: len(at) for dim, at in rest.items()})
     if columns.size > MOST_COLUMNS:
         raise InputError(

@@ -14,7 +14,7 @@ from mixcast.feed import Feed, open_data
 from mixcast.fitting import fit, history_window, identify, model_settings
 from mixcast.job import Issue, condition
 from mixcast.jobfile import flag
-from mixcast.model import About, Model
+from mixcast.model import Model
 from mixcast.product import Product
 from mixcast.publishing import check_publishable, publish
 from mixcast.records import digests_of, fingerprint_now, require_same
@@ -147,7 +147,7 @@ class _Job:
         return model.init_time == init_time and model.outputs.size == self.feed.source.outputs.size
 
     def _is_outdated(self, model: Model, init_time: Stamp) -> bool:
-        change = next(_changes(model.about, self.feed, self.horizon, self.settings), None)
+        change = next(_changes(model, self.feed, self.horizon, self.settings), None)
         if self.life is not None:
             age = self.feed.clock.step_of(init_time) - self.feed.clock.step_of(model.init_time)
             return change is not None or age >= self.life
@@ -174,13 +174,19 @@ class _Job:
         return model, feed
 
 
-def _changes(about: About, feed: Feed, horizon: int, settings: ForecastSettings) -> Iterator[str]:
+def _changes(model: Model, feed: Feed, horizon: int, settings: ForecastSettings) -> Iterator[str]:
     """How the job differs from the one that a model was fitted for."""
-    source = feed.source
-    # The variable is compared as it was found, whether or not it had to be chosen.
-    asked = model_settings(settings) | {"variable": source.name, "covariates": feed.covariate_names}
-    fitted = about.settings | {"variable": about.variable, "covariates": about.covariates}
-    yield from (f"{flag(k)} {fitted[k]}, not {asked[k]}" for k in asked if asked[k] != fitted[k])
+    about, source = model.about, feed.source
+    # These are compared as they were found, whether or not a setting had to name them.
+    found = {
+        "variable": (about.variable, source.name),
+        "timezone": (model.clock.timezone, feed.clock.timezone),
+        "covariates": (about.covariates, feed.covariate_names),
+    }
+    given = {key: (about.settings[key], value) for key, value in model_settings(settings).items()}
+    for key, (fitted, asked) in (given | found).items():
+        if fitted != asked:
+            yield f"{flag(key)} {fitted}, not {asked}"
     if about.units and source.units and about.units != source.units:
         yield f"data in {about.units}, not {source.units}"
     if horizon > about.horizon:

@@ -114,3 +114,22 @@ def test_a_coordinate_that_the_store_would_overwrite_is_refused(load, job, tmp_p
     with pytest.raises(InputError, match=f"coordinate called '{name}'"):
         mixcast.forecast(load.assign_coords({name: ("node", np.arange(6))}), **job)
     assert not any(tmp_path.iterdir())
+
+
+def test_a_zone_may_come_from_the_stamps_and_later_from_a_setting(load, quick):
+    zoned = load.assign_coords(
+        time=load.indexes["time"].tz_localize("UTC").tz_convert("Asia/Tokyo")
+    )
+    model = mixcast.fit(zoned, **quick)
+    issues = (
+        mixcast.forecast(zoned, model=model),
+        mixcast.forecast(load, model=model, timezone="Asia/Tokyo"),
+    )
+    xr.testing.assert_equal(*(issue.forecast_mean for issue in issues))
+
+
+def test_weather_stations_may_come_in_any_order(load, job):
+    weather = load[:, :2].rename(node="station").rename("heat")
+    mixcast.forecast(load[:300], covariates=weather, **job)
+    issue = mixcast.forecast(load[:301], covariates=weather[:, ::-1], **job)
+    assert records(issue)[0]["model"]["init_time"] == "2024-01-13T11:00Z"
