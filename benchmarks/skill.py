@@ -17,7 +17,6 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-import pandas as pd
 import tasks
 import xarray as xr
 from threadpoolctl import threadpool_limits
@@ -79,6 +78,7 @@ class Case:
     truth: Callable[[Path], tasks.Task] | None = None  # if it is not what was given
 
 
+LINE = "{score:6.3f} {coverage:8.1%} {seconds:7.1f}"
 BOTH = ("chronos", "lightgbm")
 CASES = {
     "demand": Case(tasks.demand, peers=BOTH),
@@ -121,7 +121,7 @@ def run_case(
     deciles = result["forecast_quantile"].sel(quantile=DECILES).values
     deciles = deciles.reshape(len(origins), horizon, -1, len(DECILES))[:, :, scored]
     judge = partial(score, values, origins, case.seasons[0])
-    yield "mixcast", judge(deciles) | {"CPU s": seconds}
+    yield "mixcast", judge(deciles) | {"seconds": seconds}
 
     known = np.empty((len(data), 1, 0))
     if isinstance(given := settings.get("covariates"), xr.Dataset):
@@ -132,7 +132,7 @@ def run_case(
     for peer in set(case.peers) & set(pythons):
         answer = run_peer(pythons[peer], peer, task | {"covariates": known})
         for name in (name for name in answer if not name.endswith(" seconds")):
-            yield name, judge(answer[name]) | {"CPU s": float(answer[f"{name} seconds"])}
+            yield name, judge(answer[name]) | {"seconds": float(answer[f"{name} seconds"])}
 
 
 def run_peer(python: Path, peer: str, task: dict[str, Any]) -> dict[str, np.ndarray]:
@@ -166,17 +166,14 @@ def main() -> None:
     pythons = {peer: python for peer, python in arguments.items() if python}
     logging.getLogger("mixcast").setLevel(logging.ERROR)
 
-    rows = {}
+    print(f"{'case':8} {'model':28} {'score':>6} {'coverage':>8} {'CPU s':>7}")
     for name in names or (tasks.TASKS if ablation else [*CASES, "fill"]):
         if name == "fill":
             print(f"fill: RMSE {fill_error(folder):,.0f}; the organisers' benchmark has 9,173")
             continue
         for label, changes in ABLATIONS.items() if ablation else [("", {})]:
             for model, row in run_case(CASES[name], folder, pythons, changes):
-                rows[name, label or model] = row
-    formats = {"score": "{:.3f}".format, "coverage": "{:.1%}".format, "CPU s": "{:.1f}".format}
-    if rows:
-        print(pd.DataFrame(rows).T.to_string(formatters=formats))
+                print(f"{name:8} {label or model:28}", LINE.format(**row), flush=True)
 
 
 if __name__ == "__main__":

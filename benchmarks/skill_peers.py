@@ -6,21 +6,27 @@ Each peer gets values (time, outputs), origins, a horizon, the seasons in steps 
 
 import sys
 import time
+from collections.abc import Callable, Iterator
+from typing import Any
 
 import numpy as np
 
+Array = np.ndarray
+Models = Iterator[tuple[str, Callable[[], Any]]]
 DECILES = np.arange(1, 10) / 10
 CONTEXT = 2048
 
 
-def chronos(values, origins, horizon, seasons, covariates):
+def chronos(
+    values: Array, origins: Array, horizon: int, seasons: Array, covariates: Array
+) -> Models:
     import torch
     from chronos import Chronos2Pipeline
 
     torch.set_num_threads(1)
     model = Chronos2Pipeline.from_pretrained("amazon/chronos-2", device_map="cpu")
 
-    def issue(stop):
+    def issue(stop: int) -> Array:
         past = slice(max(stop - CONTEXT, 0), stop)
         shared = {str(at): series for at, series in enumerate(covariates[:, 0].T)}
         task = {
@@ -34,14 +40,16 @@ def chronos(values, origins, horizon, seasons, covariates):
     yield "Chronos-2", lambda: [issue(origin + 1) for origin in origins]
 
 
-def lightgbm(values, origins, horizon, seasons, covariates):
+def lightgbm(
+    values: Array, origins: Array, horizon: int, seasons: Array, covariates: Array
+) -> Models:
     """One untuned model a decile, for all outputs and leads, on lags and the covariates."""
     import lightgbm as lgb
 
     day, size, first = seasons[0], values.shape[1], origins[0]
     scale = np.nanmean(np.abs(values[day : first + 1] - values[: first + 1 - day]), axis=0)
 
-    def table(origin, lead, output):
+    def table(origin: Array, lead: Array, output: Array) -> tuple[Array, Array]:
         valid = origin + lead
         level = np.nanmean([values[origin - back, output] for back in range(day)], axis=0)
         same = valid - day * -(-lead // day)
@@ -52,7 +60,7 @@ def lightgbm(values, origins, horizon, seasons, covariates):
         clock = [lead, output, level / scale[output], *(valid % it for it in (day, 7 * day))]
         return np.column_stack([*lags, *known, *clock]), level
 
-    def forecast():
+    def forecast() -> Array:
         rng, rows = np.random.default_rng(0), 200_000
         origin = rng.integers(8 * day, first - horizon, rows)
         lead, output = rng.integers(1, horizon + 1, rows), rng.integers(size, size=rows)
@@ -69,20 +77,23 @@ def lightgbm(values, origins, horizon, seasons, covariates):
     yield "LightGBM", forecast
 
 
-def statsforecast(values, origins, horizon, seasons, covariates):
+def statsforecast(
+    values: Array, origins: Array, horizon: int, seasons: Array, covariates: Array
+) -> Models:
     from statsforecast.models import MSTL, AutoETS, AutoTheta, SeasonalNaive
 
+    context = min(CONTEXT, 60 * seasons[-1])
     widths = [20, 40, 60, 80]
     names = [*(f"lo-{it}" for it in widths[::-1]), "mean", *(f"hi-{it}" for it in widths)]
     models = [SeasonalNaive(seasons[0]), AutoTheta(seasons[0]), MSTL(seasons.tolist())]
     if seasons[0] <= 12:  # beyond that it takes minutes a series
         models.append(AutoETS(int(seasons[0])))
 
-    def deciles(model, series):
-        forecast = model.forecast(series[-CONTEXT:].astype(float), int(horizon), level=widths)
+    def deciles(model: Any, series: Array) -> Array:
+        forecast = model.forecast(series[-context:].astype(float), horizon, level=widths)
         return np.sort([forecast[name] for name in names], axis=0).T
 
-    def issues(model):
+    def issues(model: Any) -> Array:
         by_output = [[deciles(model, it) for it in values[: origin + 1].T] for origin in origins]
         return np.swapaxes(by_output, 1, 2)
 

@@ -164,7 +164,7 @@ def fit(
     origins = past_origins(window.known, settings.seed) if calibrated else np.arange(0)
     vintages = feed.vintages(window.known.first_step + origins, window.known.span, sample)
     learning = delayed(_learn_calibration)(
-        panel, design, basis, origins, vintages, constant(process), context, shaping
+        panel, design, basis, origins, vintages, outputs.size, constant(process), context, shaping
     )
     (calibration,) = runner.compute(learning, stage="calibrate")
 
@@ -322,6 +322,7 @@ def _learn_calibration(
     basis: Basis,
     origins: NDArray,
     vintages: Vintages | None,
+    outputs: int,
     process: Process,
     context: int,
     settings: Modelling,
@@ -336,5 +337,6 @@ def _learn_calibration(
         basis.series,
         origins,
         vintages,
+        outputs,
     )
     return learn_calibration(past, process.starting_at(design.known.first_step), context, settings)

@@ -11,8 +11,7 @@ from mixcast.stages.features import NOISE
 from mixcast.stages.marginals import TAIL_LEVELS
 from mixcast.stages.network import DECILES, MEDIAN, pinball, train
 
-_MEMBERS = 3
-_MOST_STEPS = 2_000
+_MOST_STEPS = 1_400
 _LONG_HISTORY = 600  # in spells
 _FLATTERY = 4.0  # in spells
 _FEWEST_ROWS = 200
@@ -35,11 +34,13 @@ class Examples:
         return cls(kinds=parts[0].kinds, **arrays)
 
 
-def fit_ensemble(examples: Examples, spells: float, rng: np.random.Generator) -> Calibration:
+def fit_ensemble(
+    examples: Examples, spells: float, members: int, rng: np.random.Generator
+) -> Calibration:
     """`spells` is about how many independent forecasts the history holds."""
     pooled = np.quantile(examples.targets[examples.upright], DECILES)
     pooled += 1e-4 * (DECILES - 0.5)  # never equal
-    networks, deciles, targets = _cross_fit(examples, spells, rng)
+    networks, deciles, targets = _cross_fit(examples, spells, members, rng)
     trust = 0.0
     if networks is None:
         targets = examples.targets[examples.upright]
@@ -56,21 +57,21 @@ def fit_ensemble(examples: Examples, spells: float, rng: np.random.Generator) ->
 
 
 def _cross_fit(
-    examples: Examples, spells: float, rng: np.random.Generator
+    examples: Examples, spells: float, members: int, rng: np.random.Generator
 ) -> tuple[NDArray | None, NDArray, NDArray]:
     """Networks that each leave out some stretches of time, and their deciles and errors there."""
-    folds = int(np.clip(spells / 40, _MEMBERS, 10))
+    folds = int(np.clip(spells / 40, 3, 12))
     elapsed = examples.origins - examples.origins.min()
     fold = elapsed * 4 * folds // (elapsed.max() + 1) % folds
     shortness = max(_LONG_HISTORY / spells, 1) ** 0.25
     noise = np.array([NOISE[kind] for kind in examples.kinds], np.float32)
     noise = noise * shortness + np.minimum(noise * shortness, 0.4) * (shortness - 1) / 2
-    steps = int(np.clip(8 * spells, 150, _MOST_STEPS))
+    steps = int(np.clip(5 * spells, 120, _MOST_STEPS))
     importance = np.minimum(examples.importance, 3 * np.median(examples.importance))
 
     weights, deciles, targets = [], [], []
-    for member in range(_MEMBERS):
-        out = fold == member * folds // _MEMBERS
+    for member in range(members):
+        out = fold == member * folds // members
         rows, checked = np.flatnonzero(~out), np.flatnonzero(out & examples.upright)
         if len(rows) < _FEWEST_ROWS or not len(checked):
             return None, np.zeros(()), np.zeros(())

@@ -12,6 +12,7 @@ MOST_LAGGED = 32
 
 _FOLDS = 5
 _PENALTIES = (60.0, 250.0, 1_000.0, 4_000.0, 16_000.0)
+_MARGIN = 0.002  # of the error, which lags must save
 _CLIP = 3.0
 
 
@@ -54,7 +55,7 @@ def learn_lags(
 
     ridges = [penalty * max(overlap, 1) * np.eye(x.shape[1]) for penalty in _PENALTIES]
     losses = [np.abs(y - held_out(ridge)).sum() for ridge in ridges]
-    if min(losses) >= np.abs(y).sum() and not forced:
+    if min(losses) >= (1 - _MARGIN) * np.abs(y).sum() and not forced:
         return None
     ridge = ridges[np.argmin(losses)]
     weights = np.linalg.solve(gram + ridge, moment).reshape(-1, *errors.shape[1:])

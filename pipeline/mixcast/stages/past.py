@@ -22,6 +22,9 @@ _FEWEST_ORIGINS = 8
 _MOST_HINDCASTS = 2**22  # values held at once, which limits the outputs that are learned from
 _MOST_CASES = 50_000
 _CASE_VALUES = 2**19  # of recent history, described at once
+_MEMBERS = 6
+_MANY_OUTPUTS = 5_000  # beyond this the networks are most of a forecast's cost, so there are fewer
+_FEWEST_MEMBERS = 2
 _LEADS_A_CASE = 6
 _EMPHASIS = 0.5  # the power of an example's size that it is weighted by
 
@@ -38,6 +41,7 @@ class Past:
     series: NDArray  # (history, latents), from all outputs
     origins: NDArray  # from `past_origins`
     vintages: Vintages | None  # None where covariates are realised values
+    outputs: int  # in the whole job
 
 
 def past_origins(known: Known, seed: int) -> NDArray:
@@ -90,9 +94,13 @@ def learn_calibration(
     examples = Examples.joined(parts)
     if examples.upright.sum() < _FEWEST_ORIGINS:
         return Calibration()
+    members = _MEMBERS if past.outputs <= _MANY_OUTPUTS else _FEWEST_MEMBERS
     spells = max(np.ptp(origins) / np.sqrt(known.span * known.season), 1)
     return replace(
-        fit_ensemble(examples, spells, rng), tracker=vars(tracker), lags=lags, yearly=bool(yearly)
+        fit_ensemble(examples, spells, members, rng),
+        tracker=vars(tracker),
+        lags=lags,
+        yearly=bool(yearly),
     )
 
 

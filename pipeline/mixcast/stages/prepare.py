@@ -14,7 +14,7 @@ from mixcast.stages.mean import Regression
 from mixcast.stages.transforms import TRANSFORMS, Bounds
 
 _LARGEST_RESIDUAL = 30.0  # beyond this, one output would move the latents of all the others
-_WANDER = 2.0  # how far a level strays from the mean and returns, in residuals' deviations
+_WANDER = 0.6  # how far the level may stray from the mean, in the residuals' deviations
 _SETTLED = 7  # seasons, whose median is the present level
 _MOST_LEVELS = 2_000
 _LEAST_SCALE = 1e-6  # of the output's width: about the rounding of its mean
