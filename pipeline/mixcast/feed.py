@@ -122,7 +122,7 @@ class Feed:
         """The covariates that issues from these steps had, if they were themselves forecasts."""
         if not self.covariates or not self.covariates.has_vintages or not len(origins):
             return None
-        ahead = self.covariates.ahead(self.clock.stamp_of(origins), span)
+        ahead = self.covariates.ahead(self.clock.stamp_of(origins), span, later=self.delay)
         own = ahead.sample(outputs) if self.covariates.own_names else None
         return delayed(Vintages)(ahead.shared(), own)
 

@@ -91,7 +91,8 @@ class Product:
             matrix = self.aggregates.weights.sorted_indices()
             parts = (matrix.indptr, matrix.indices, matrix.data, np.array(self.aggregate_labels))
             weights = hashlib.sha256(b"".join(part.tobytes() for part in parts)).hexdigest()[:16]
-        return {"quantiles": self.levels.tolist(), "samples": self.samples, "aggregates": weights}
+        drawn = {"samples": self.samples, "seed": self.seed}
+        return {"quantiles": self.levels.tolist(), "aggregates": weights} | drawn
 
     def by_block(self, outputs: Outputs) -> list["Wanted"]:
         return [

@@ -64,7 +64,9 @@ def publish(
     records = [
         record_of(it, product, feed) | ({"backtest": backtest} if scored else {}) for it in issues
     ]
-    _report_skipped(issues[-1], product, feed)
+    # One issue of a backtest may fall in an outage.
+    alive = (it for it in reversed(issues) if len(skipped_outputs(it, outputs)) < outputs.size)
+    _report_skipped(next(alive, issues[-1]), product, feed)
     template = _template(issues, product, feed, scored)
     draft = store.draft(template, outputs.chunks) if store else None
     writer = constant(draft.writer if draft else Collector())

@@ -113,10 +113,10 @@ class Covariates:
         steps = np.arange(first_step, last_step + 1)
         return Values(self, steps, np.full(len(steps), known), cover)
 
-    def ahead(self, init_times: Stamp, span: int) -> "Values":
-        """The `span` steps after each origin, as known then. What was not known is NaN."""
-        steps = self.clock.step_of(init_times)[:, None] + np.arange(1, span + 1)
-        known = calendars.to_seconds(init_times) - self.delay
+    def ahead(self, origins: Stamp, span: int, later: int = 0) -> "Values":
+        """The `span` steps after each origin, as known `later` steps on. The unknown is NaN."""
+        steps = self.clock.step_of(origins)[:, None] + np.arange(1, span + 1)
+        known = calendars.to_seconds(self.clock.shift(origins, later)) - self.delay
         return Values(self, steps, np.repeat(known, span))
 
 

@@ -159,28 +159,51 @@ def find_labels(wanted: pd.Index, among: pd.Index) -> Integers:
     return among.get_indexer(wanted).astype(np.int64)
 
 
+def can_hold(known: pd.Index, added: pd.Index) -> bool:
+    """Whether labels keep their meaning in the type that a store has for the known ones."""
+    if known.dtype.kind not in "iuf":
+        return True
+    numbers = pd.to_numeric(added.to_numpy(), errors="coerce")
+    if np.isnan(numbers).any():
+        return False
+    return bool((find_labels(added, pd.Index(numbers.astype(known.dtype)).unique()) >= 0).all())
+
+
 def extend_coords(known: xr.Dataset, found: xr.Dataset, dims: Sequence[str]) -> xr.Dataset:
     """`known`, with the labels that only `found` has at the end of each dimension."""
+    labels = {}
     for dim in dims:
         old, new = known.get_index(dim), found.get_index(dim)
-        added = np.flatnonzero(find_labels(new, old) < 0)
+        added = new[find_labels(new, old) < 0]
         if added.size:
-            labels = new[added].astype(str) if old.dtype.kind == "O" else new[added]
-            grown = {
-                name: _grow(coord.variable, found, str(name), dim, added)
-                for name, coord in known.coords.items()
-                if dim in coord.dims and name != dim
-            }
-            grown[dim] = xr.Variable(dim, old.append(labels).to_numpy(), known[dim].attrs)
-            known = known.drop_dims(dim).assign_coords(grown)
-    return known
+            labels[dim] = old.append(added.astype(str) if old.dtype.kind == "O" else added)
+    if not labels:
+        return known
+    grown = {
+        name: xr.Variable(name, labels[name].to_numpy(), coord.attrs)
+        if name in labels
+        else _grown(coord, found.get(name), labels)
+        for name, coord in known.coords.items()
+        if labels.keys() & coord.dims
+    }
+    return known.drop_dims(labels).assign_coords(grown)
 
 
-def _grow(old: xr.Variable, found: xr.Dataset, name: str, dim: str, added: Integers) -> xr.Variable:
-    sizes: Mapping[Any, int] = {**old.sizes, dim: len(added)}
-    if name in found.coords and set(found[name].dims) == set(old.dims):
-        new = found[name].variable.isel({dim: added})
-        if dict(new.sizes) == sizes:
-            return xr.Variable.concat([old, new.transpose(*old.dims)], dim)
+def _grown(
+    old: xr.DataArray, found: xr.DataArray | None, labels: Mapping[Any, pd.Index]
+) -> xr.Variable:
+    """A further coordinate on more labels, with values from `found` where it had none."""
+    sides = {dim: labels.get(dim, old.get_index(dim)) for dim in old.dims}
+    margins = {dim: (0, len(side) - old.sizes[dim]) for dim, side in sides.items()}
     blank: Any = "" if old.dtype.kind in "OTU" else None
-    return old.pad({dim: (0, len(added))}, constant_values=blank)
+    grown = old.variable.pad(margins, constant_values=blank)
+    if found is not None and set(found.dims) == set(old.dims):
+        at = np.ix_(*(find_labels(found.get_index(dim), side) for dim, side in sides.items()))
+        exact = old.dtype.kind in "iub" or old.dtype.kind != found.dtype.kind
+        values = grown.values.astype(object if exact else grown.dtype)  # floats would round ids
+        values[at] = found.transpose(*old.dims).values
+        values[tuple(map(slice, old.shape))] = old.values
+        if exact and blank is None:
+            values = np.array(values.tolist())
+        grown = grown.copy(data=values)
+    return grown

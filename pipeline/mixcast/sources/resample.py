@@ -6,7 +6,7 @@ from typing import Literal
 
 import numpy as np
 
-from mixcast.sources.calendars import Integers
+from mixcast.sources.calendars import DAY, Integers
 
 
 @dataclass(frozen=True)
@@ -32,7 +32,9 @@ class Rule:
         fine = self._interpolate(times, values, inside + np.arange(len(inside)) * self.step)
         seen = np.add.reduceat(~np.isnan(fine), firsts, dtype=int)
         sums = np.add.reduceat(np.nan_to_num(fine), firsts, dtype=float)
-        return sums / np.where(2 * seen > counts[:, None], seen, np.nan)
+        # A covariate that ends exactly on the last lead covers it, unless that is a day or more.
+        opens = ~np.isnan(fine[firsts]) & (ends - starts < DAY)[:, None]
+        return sums / np.where(opens | (2 * seen > counts[:, None]), seen, np.nan)
 
     def _interpolate(self, times: Integers, values: np.ndarray, wanted: Integers) -> np.ndarray:
         last = len(times) - 1

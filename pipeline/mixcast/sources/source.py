@@ -16,7 +16,7 @@ from mixcast.sources import calendars, restage
 from mixcast.sources.assemble import Regrid
 from mixcast.sources.calendars import Integers, Stamp
 from mixcast.sources.clock import Clock
-from mixcast.sources.outputs import Outputs, extend_coords, find_labels
+from mixcast.sources.outputs import Outputs, can_hold, extend_coords, find_labels
 from mixcast.sources.stack import Stack
 
 log = logging.getLogger(__name__)
@@ -167,6 +167,12 @@ class Source:
                 raise InputError(
                     f"{self.description} shares no {dim} with the store or model: it has "
                     f"{new[0]} where that has {old[0]}. Give this source a store of its own."
+                )
+            added = new[find_labels(new, old) < 0]
+            if not can_hold(old, added):
+                raise InputError(
+                    f"{self.description} has new labels along {dim}, such as {added[-1]}, but the "
+                    f"store or model keeps them as {old.dtype}. Relabel them, or start a new store."
                 )
             if gone.any():
                 retired[dim] = [*retired.get(dim, []), *old[gone].tolist()]

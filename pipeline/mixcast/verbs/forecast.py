@@ -184,6 +184,8 @@ def _changes(model: Model, feed: Feed, horizon: int, settings: ForecastSettings)
         "covariates": (about.covariates, feed.covariate_names),
     }
     given = {key: (about.settings[key], value) for key, value in model_settings(settings).items()}
+    if settings.refit_after is None:
+        del given["seed"]  # any seed can draw paths from a model
     for key, (fitted, asked) in (given | found).items():
         if fitted != asked:
             yield f"{flag(key)} {fitted}, not {asked}"

@@ -135,3 +135,9 @@ def test_with_less_than_a_season_of_history_the_naive_forecast_is_the_last_value
     result = mixcast.backtest(weekly, count=2, **quick)
     np.testing.assert_allclose(result.naive[:, -1], weekly.sel(time=result.init_time), rtol=1e-6)
     assert result.score_overall.notnull().all()
+
+
+def test_a_last_issue_in_an_outage_is_blank_and_spoils_no_other(load, quick):
+    load[300:450] = np.nan
+    result = mixcast.backtest(load, start=load.time[280], every=140, count=2, **quick)
+    assert result.forecast_mean.notnull().all(["lead_time", "node"]).values.tolist() == [1, 0]

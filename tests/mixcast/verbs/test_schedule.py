@@ -7,6 +7,9 @@ import xarray as xr
 
 import mixcast
 from mixcast import InputError
+from mixcast.feed import Feed
+from mixcast.settings import FitSettings
+from mixcast.sources import open_source
 from mixcast.store.schema import records
 
 
@@ -133,3 +136,49 @@ def test_weather_stations_may_come_in_any_order(load, job):
     mixcast.forecast(load[:300], covariates=weather, **job)
     issue = mixcast.forecast(load[:301], covariates=weather[:, ::-1], **job)
     assert records(issue)[0]["model"]["init_time"] == "2024-01-13T11:00Z"
+
+
+def test_a_grid_that_grows_both_ways_keeps_its_further_coordinates(make_load, job):
+    load, cell = make_load(12), 2**60 + np.arange(12).reshape(3, 4)
+    coords = {"time": load.time, "y": [3.0, 2.0, 1.0], "x": np.arange(4)}
+    field = xr.DataArray(load.values.reshape(-1, 3, 4), coords, name="field")
+    field = field.assign_coords(cell=(("y", "x"), cell), street=("x", list("abcd")))
+    mixcast.forecast(field[:300, 1:, :2], **job)
+    issue = mixcast.forecast(field[:301].T, **job).sel(y=field.y, x=field.x)
+    assert (issue.cell.values.tolist(), "".join(issue.street.values)) == (cell.tolist(), "abcd")
+
+
+@pytest.mark.parametrize("label", ["HUB", 2**40, 2.5])
+def test_a_new_label_that_the_store_would_garble_is_refused(load, job, label):
+    mixcast.forecast(load[:300].assign_coords(node=np.arange(6, dtype="i4")), **job)
+    with pytest.raises(InputError, match="keeps them as int32"):
+        mixcast.forecast(load.assign_coords(node=[0, 1, 2, 3, 4, label]), **job)
+    issue = mixcast.forecast(load.assign_coords(node=list("012349")), **job)
+    assert issue.node.values.tolist() == [0, 1, 2, 3, 4, 5, 9]
+
+
+def test_a_saved_model_draws_paths_with_any_seed(load, quick, tmp_path):
+    job = {"model": mixcast.fit(load, **quick), "samples": 2}
+    first, second = (mixcast.forecast(load, seed=n, out=tmp_path / str(n), **job) for n in (1, 2))
+    assert (first.forecast_sample != second.forecast_sample).all()
+    mixcast.forecast(load, seed=1, out=tmp_path / "1", **job)
+    with pytest.raises(InputError, match="seed 1, not 2"):
+        mixcast.forecast(load, seed=2, out=tmp_path / "1", **job)
+
+
+def test_finer_weather_may_end_exactly_on_the_last_lead(load, make_load, quick):
+    weather = make_load(1, 4 * 305 + 1, freq="15min")[:, 0].rename("heat")
+    assert mixcast.forecast(load[:300], covariates=weather, **quick).forecast_mean.notnull().all()
+    with pytest.raises(InputError, match="does not cover the horizon"):
+        mixcast.forecast(load[:300], covariates=weather[:-1], **quick)
+
+
+def test_past_issues_with_late_observations_had_the_weather_of_their_init_time(load, vintages):
+    weather = vintages(load.mean("node"))
+    made = weather.copy(data=np.arange(len(weather))[:, None] * np.ones(12))
+    feed = Feed.of(open_source(load), FitSettings(covariates=made, delay=3))
+    origins = feed.clock.step_of(load.time.values[[30]])
+    assert (
+        feed.vintages(origins, 5, np.arange(1)).compute().shared.ravel().tolist()
+        == [10] * 3 + [11] * 2
+    )
