@@ -18,7 +18,7 @@ from numpy.typing import NDArray
 import mixgp
 from mixcast.errors import InputError
 from mixcast.feed import Feed, Window, digest
-from mixcast.model import About, HeldStates, Model
+from mixcast.model import About, HeldStates, Model, mixing_digest
 from mixcast.settings import Modelling, Preparing
 from mixcast.sources import Stamp
 from mixcast.sources.durations import duration_text
@@ -105,8 +105,7 @@ def history_window(
 
 def identify(window: Window, digests: list[bytes], horizon: int, settings: Modelling) -> str:
     """A model's id: the same for the same history and settings."""
-    mixing = _given_mixing(window, settings)
-    given = None if mixing is None else hashlib.sha256(mixing.toarray().tobytes()).hexdigest()
+    given = mixing_digest(settings.mixing, window.source.outputs)
     parts = [window.fingerprint(digests), window.known.first_step, horizon, given]
     return hashlib.sha256(json.dumps([*parts, model_settings(settings)]).encode()).hexdigest()[:12]
 
@@ -179,6 +178,7 @@ def fit(
         feed.source.name,
         feed.source.units,
         feed.covariate_names,
+        mixing_digest(settings.mixing, outputs),
         model_settings(settings),
     )
     model = Model(about, feed.clock, recipe, rotation, process, calibration, outputs)

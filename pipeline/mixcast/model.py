@@ -35,6 +35,7 @@ class About:
     variable: str
     units: str
     covariates: list[str]
+    mixing: str | None  # identifies one that was given
     settings: dict[str, Any]
 
 
@@ -122,6 +123,14 @@ class HeldStates:
             name: array[mesh].reshape(size, *array.shape[len(region) :])
             for name, array in self.arrays.items()
         }
+
+
+def mixing_digest(mixing: Any, outputs: Outputs) -> str | None:
+    if mixing is None:
+        return None
+    from mixcast.sources.aggregates import open_aggregates
+
+    return open_aggregates(mixing, outputs).digest
 
 
 def _read_state(states: Any, region: Mapping[str, NDArray]) -> State:

@@ -1,6 +1,5 @@
 """What is published of a block's distributions: summaries, sample paths, sums and scores."""
 
-import hashlib
 import os
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
@@ -86,13 +85,12 @@ class Product:
 
     def described(self) -> dict[str, Any]:
         """As recorded with an issue, and compared when it is asked for again."""
-        weights = None
-        if self.aggregates:
-            matrix = self.aggregates.weights.sorted_indices()
-            parts = (matrix.indptr, matrix.indices, matrix.data, np.array(self.aggregate_labels))
-            weights = hashlib.sha256(b"".join(part.tobytes() for part in parts)).hexdigest()[:16]
-        drawn = {"samples": self.samples, "seed": self.seed}
-        return {"quantiles": self.levels.tolist(), "aggregates": weights} | drawn
+        return {
+            "quantiles": self.levels.tolist(),
+            "samples": self.samples,
+            "seed": self.seed,
+            "aggregates": self.aggregates.digest if self.aggregates else None,
+        }
 
     def by_block(self, outputs: Outputs) -> list["Wanted"]:
         return [

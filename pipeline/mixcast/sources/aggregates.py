@@ -1,7 +1,9 @@
 """Weighted sums of outputs, from a table of members or an array of weights."""
 
+import hashlib
 import os
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -24,6 +26,14 @@ class Aggregates:
     weights: sparse.csc_array
     """(aggregates, flat outputs), with no stored zeros."""
     outputs: Outputs
+
+    @cached_property
+    def digest(self) -> str:
+        """Identifies the sums, and stays the same as further outputs join."""
+        entries = self.weights.sorted_indices().tocoo()
+        places = np.array([entries.row, *self.outputs.unravel(entries.col)], np.int64)
+        parts = (places, entries.data, np.array(self.labels))
+        return hashlib.sha256(b"".join(part.tobytes() for part in parts)).hexdigest()[:16]
 
     def for_block(self, block: Block) -> sparse.csr_array:
         return self.weights[:, self.outputs.flat_indices(block)].tocsr()

@@ -26,7 +26,7 @@ from mixcast.store.arrays import to_json
 from mixcast.store.filled import TIMES_IN_A_CHUNK, filled_store
 from mixcast.store.places import redact
 from mixcast.store.root import open_dataset
-from mixcast.store.schema import RECORD, filled_template, placeholder, with_values
+from mixcast.store.schema import RECORD, filled_template, with_values
 from mixcast.tasks import Collector, assemble, constant, open_workspace
 from mixcast.verbs.common import cpu_seconds, optional, passing_model_store
 
@@ -44,9 +44,8 @@ def run(data: Any, given: FillSettings) -> xr.Dataset:
         times, outputs.coords, outputs.dims, source.attrs, source.name, time_dim=source.time_dim
     )
     # Observed values pass through unchanged, so they keep their precision.
-    template["filled"] = placeholder(
-        template["filled"].sizes, source.dtype, **template["filled"].attrs
-    )
+    blank = template["filled"]
+    template["filled"] = blank.copy(data=np.broadcast_to(source.dtype.type(np.nan), blank.shape))
 
     with (
         optional(filled_store, settings.out) as store,
@@ -70,7 +69,7 @@ def run(data: Any, given: FillSettings) -> xr.Dataset:
         draft = store.draft(template, outputs.chunks) if store else None
         writer = constant(draft.writer if draft else Collector())
         done = _fill_stretches(model, feed, times, writer, runner)
-        totals = sum(count for _, count in done).tolist()
+        totals = np.sum([count for _, count in done], axis=0).tolist()
         counts = dict(zip(("gaps", "screened", "left"), totals, strict=True))
         record = {
             "versions": versions(),
@@ -121,7 +120,8 @@ def _fill_stretches(model: Model, feed: Feed, times: Any, writer: Any, runner: A
     posteriors = list(
         runner.persist(*map(inferred, range(len(windows))), stage="project and infer")
     )
-    for at in np.flatnonzero(runner.compute(*map(delayed(operator.not_), posteriors), stage="")):
+    unsolved = runner.compute(*map(delayed(operator.not_), posteriors), stage="")
+    for at in np.flatnonzero(unsolved).tolist():
         # Too many gaps to solve for together, so the latents come from interpolated data.
         (posteriors[at],) = runner.persist(inferred(at, 0), stage="project and infer")
 

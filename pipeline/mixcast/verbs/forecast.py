@@ -14,12 +14,13 @@ from mixcast.feed import Feed, open_data
 from mixcast.fitting import fit, history_window, identify, model_settings
 from mixcast.job import Issue, condition
 from mixcast.jobfile import flag
-from mixcast.model import Model
+from mixcast.model import Model, mixing_digest
 from mixcast.product import Product
 from mixcast.publishing import check_publishable, publish
 from mixcast.records import digests_of, fingerprint_now, require_same
 from mixcast.settings import ForecastSettings
 from mixcast.sources import Source, Stamp, parse_duration
+from mixcast.sources.outputs import extend_coords
 from mixcast.store.forecasts import ForecastStore, forecast_store, open_issue
 from mixcast.store.models import model_store, open_model
 from mixcast.store.places import redact
@@ -148,14 +149,15 @@ class _Job:
 
     def _is_outdated(self, model: Model, init_time: Stamp) -> bool:
         change = next(_changes(model, self.feed, self.horizon, self.settings), None)
-        if self.life is not None:
-            age = self.feed.clock.step_of(init_time) - self.feed.clock.step_of(model.init_time)
-            return change is not None or age >= self.life
-        if change:
+        if change and self.life is None:
             raise InputError(
                 f"The model was fitted with {change}. Use what it was fitted with, or fit it again."
             )
-        return False
+        if change:
+            log.info("fitting again, since the model was fitted with %s", change)
+            return True
+        age = self.feed.clock.step_of(init_time) - self.feed.clock.step_of(model.init_time)
+        return self.life is not None and age >= self.life
 
     def _fit(self, init_time: Stamp, previous: Model | None) -> tuple[Model, Feed]:
         settings, feed = self.settings, self.feed
@@ -189,6 +191,11 @@ def _changes(model: Model, feed: Feed, horizon: int, settings: ForecastSettings)
     for key, (fitted, asked) in (given | found).items():
         if fitted != asked:
             yield f"{flag(key)} {fitted}, not {asked}"
+    # Digests go by position, and the model's outputs may be in another order than the store's.
+    coords = extend_coords(model.outputs.coords, source.outputs.coords, model.outputs.dims)
+    layout = replace(model.outputs, coords=coords)
+    if about.mixing != mixing_digest(settings.mixing, layout):
+        yield "a different --mixing"
     if about.units and source.units and about.units != source.units:
         yield f"data in {about.units}, not {source.units}"
     if horizon > about.horizon:
@@ -233,7 +240,7 @@ def _check_freshness(source: Source, init_time: Stamp, settings: ForecastSetting
 def _due(
     store: ForecastStore | None, source: Source, init_time: Stamp, settings: ForecastSettings
 ) -> list[Stamp]:
-    times = store.init_times if store else []
+    times: Any = store.init_times if store else []
     if store and len(times):
         if "backtest" in (store.record(times[0]) or {}):
             raise InputError(

@@ -48,6 +48,7 @@ def test_a_retired_output_takes_its_own_covariate_with_it(load, job):
 
 def test_an_old_issue_can_be_repeated_after_an_output_has_joined(load, job):
     load[:300, -1] = np.nan
+    job["aggregates"] = pd.DataFrame({"aggregate": "pair", "output": ["n0", "n1"]})
     first = mixcast.forecast(load[:300, :-1], **job).load()
     mixcast.forecast(load[:320], **job)
     again = mixcast.forecast(load, at=load.time[299], **job)
@@ -182,3 +183,14 @@ def test_past_issues_with_late_observations_had_the_weather_of_their_init_time(l
         feed.vintages(origins, 5, np.arange(1)).compute().shared.ravel().tolist()
         == [10] * 3 + [11] * 2
     )
+
+
+def test_a_given_mixing_is_never_swapped_or_dropped_unnoticed(load, quick, tmp_path):
+    mixing = xr.DataArray(np.arange(1.0, 7)[:, None], {"node": load.node, "latent": [0]}, name="H")
+    job = quick | {"latents": None, "mixing": mixing}
+    model = mixcast.fit(load, **job)
+    mixcast.forecast(load[:300, ::-1], out=tmp_path / "out", **job)
+    mixcast.forecast(load, out=tmp_path / "out", model=model, mixing=mixing)
+    for other in (mixing**2, None):
+        with pytest.raises(InputError, match="a different --mixing"):
+            mixcast.forecast(load, model=model, mixing=other)
