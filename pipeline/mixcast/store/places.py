@@ -1,7 +1,6 @@
 """Where a store lives: the few operations that publishing needs of a disk or a bucket."""
 
 import errno
-import errno
 import fcntl
 import json
 import os
