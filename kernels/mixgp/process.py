@@ -1,7 +1,6 @@
 """The Gaussian process: one class for one output or many, before or after seeing data."""
 
 from collections.abc import Callable
-from copy import copy
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, Self
@@ -82,12 +81,12 @@ class GP(Parametrised):
             raise ValueError("values must be finite or NaN, and variances finite and not negative")
         if not len(new.y):
             return self
-        return self._having(self.observed + new if self.observed else new)
+        return self._replaced(observed=self.observed + new if self.observed else new)
 
     @property
     def prior(self) -> Self:
         """This process before it saw any data."""
-        return self._having(None)
+        return self._replaced(observed=None)
 
     def log_density(self, x: Any, y: ArrayLike, variance: ArrayLike = 0.0) -> float:
         """log p(y), given whatever this process has been conditioned on."""
@@ -108,7 +107,7 @@ class GP(Parametrised):
             return self
         start = in_units_of_data(start) if iterations else start
         best = maximise(GP._score, start, iterations=iterations, scale=len(start.observed.y))
-        return best._having(self.observed)
+        return best._replaced(observed=self.observed)
 
     def mean(self, x: Any) -> Array:
         x, shape = self._inputs(x)
@@ -167,11 +166,6 @@ class GP(Parametrised):
             check_alike(self.observed.x, x)
         return x, x.shape if isinstance(x, Pairs) else (len(x),)
 
-    def _having(self, observed: Observations | None) -> Self:
-        changed = copy(self)
-        vars(changed)["observed"] = observed
-        return changed
-
     def _prior_mean(self, x: Inputs) -> Evaluation:
         """The mean, and a pullback that covers all the parameters of the process."""
         value, pullback = self.prior_mean.evaluate(x)
@@ -201,6 +195,8 @@ class GP(Parametrised):
         """The noise in each observation, and a pullback to the kernel and `noise`."""
         own, known = self.noise.value, self._data.variance
         floor, to_kernel = self._floor(self._data.x)
+        if has_known := known.any():
+            floor = floor - known.min()
         raised = floor > own
         noise, to_noise = per_output(np.maximum(own, floor) if raised.any() else own, self._data.x)
 
@@ -211,7 +207,7 @@ class GP(Parametrised):
             in_own = summed * ~raised
             return [*to_kernel(np.asarray(summed * raised)), in_own if own.ndim else in_own.sum()]
 
-        return (noise + known if known.any() else noise), pullback
+        return (noise + known if has_known else noise), pullback
 
     @cached_property
     def _factorised(self) -> Solver:

@@ -8,6 +8,7 @@ from mixgp import (
     GP,
     LMC,
     SLFM,
+    BayesianMixing,
     Coregion,
     Dense,
     Grid,
@@ -131,6 +132,15 @@ def test_an_ilmm_too_long_to_condition_on_can_still_be_drawn():
     np.testing.assert_allclose(np.cov(y.T), H @ H.T, atol=0.1)
     with pytest.raises(ValueError, match="the limit is 20,000"):
         prior.log_density(x, y)
+
+
+def test_known_variances_count_towards_the_floor():
+    assert GP(EQ()).log_density(X, WAVE, 1e-4) == pytest.approx(GP(EQ(), 1e-4).log_density(X, WAVE))
+
+
+def test_the_lmc_takes_a_prior_on_its_mixing():
+    model = BayesianMixing(GP(LMC(H, [EQ()], [2]), 0.1))
+    assert np.abs(model.variational(X, Y, draws=4, seed=0).mean(X) - Y).mean() < 0.2
 
 
 def test_no_targets_give_no_draws():

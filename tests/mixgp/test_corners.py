@@ -36,8 +36,9 @@ def test_the_latent_force_recovers_slow_responses():
 @pytest.mark.parametrize("name", list(CORNERS)[3:])
 def test_a_corner_recovers_the_mixing_that_the_ilmm_cannot(name):
     ilmm, found = recovered(name)
-    assert ilmm["H"] > 0.4
-    assert all(method["H"] < 0.2 and method["hidden"] < 0.25 for method in found.values())
+    for method in found.values():
+        assert method["H"] < min(0.2, ilmm["H"] / 3)
+        assert method["hidden"] < 0.25
 
 
 @pytest.mark.parametrize("prior", ["gaussian", "sparse", "process"])

@@ -150,3 +150,22 @@ def test_values_that_are_all_missing_leave_the_prior():
 def test_values_that_a_likelihood_cannot_give_are_refused(likelihood, y, message):
     with pytest.raises(ValueError, match=message):
         mg.GeneralisedGP(mg.GP(mg.EQ()), likelihood).condition(X, y)
+
+
+@pytest.mark.parametrize(("level", "variance"), [(7, 50.0), (12, 1.0), (12, 150.0)])
+def test_large_counts_pin_the_rate_however_wide_the_prior(level, variance):
+    counts = np.round(np.exp(level + np.sin(X)))
+    f = mg.GeneralisedGP(mg.GP(variance * mg.Matern32()), mg.Poisson()).condition(X, counts).latent
+    np.testing.assert_allclose(f.mean(X), np.log(counts), atol=1e-2)
+    np.testing.assert_allclose(f.variance(X), np.maximum(1 / counts, 1e-6 * variance), rtol=0.1)
+
+
+@pytest.mark.parametrize("y", [0.55, 9.0])
+def test_a_likelihood_far_narrower_than_the_process_has_its_predictive_density(y):
+    found = mg.GeneralisedGP(mg.GP(mg.EQ()), mg.Gaussian(1e-6)).log_predictive([0.0], [y])
+    assert found == pytest.approx(stats.norm.logpdf(y, 0, np.sqrt(1 + 1e-6)))
+
+
+def test_masked_counts_are_missing():
+    model, masked = mg.GeneralisedGP(mg.GP(mg.EQ()), mg.Poisson()), np.nan_to_num(COUNTS, nan=999)
+    assert model.bound(X, np.ma.masked_equal(masked, 999)) == model.bound(X, COUNTS)

@@ -19,6 +19,7 @@ class Parameter:
     high: float = np.inf
     fixed: bool = False
     logarithmic: bool = False
+    is_variance: bool = False
     written_as: str = ""
     """The function that the user wrapped the value in, if any, for the text form."""
 
@@ -85,7 +86,7 @@ def variance_of(value: Value) -> Parameter:
     """Declare a variance. It is positive, or else zero, which fitting leaves alone."""
     parameter = real(value)
     is_fixed = parameter.fixed or not parameter.value.any()
-    return replace(parameter, logarithmic=True, fixed=is_fixed).checked()
+    return replace(parameter, logarithmic=True, is_variance=True, fixed=is_fixed).checked()
 
 
 class Parametrised:
@@ -124,6 +125,11 @@ class Parametrised:
         for name, value in self.__getstate__().items():
             vars(copy)[name] = _map(value, change)
         return copy
+
+    def _replaced(self, **attributes: Any) -> Self:
+        changed = object.__new__(type(self))
+        vars(changed).update(self.__getstate__(), **attributes)
+        return changed
 
     def __repr__(self) -> str:
         arguments = (

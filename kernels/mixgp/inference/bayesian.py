@@ -89,7 +89,7 @@ class BayesianMixing:
     def __init__(self, process: GP, prior: GaussianPrior | None = None) -> None:
         kernel = process.kernel
         if isinstance(kernel, Mixing):
-            kernel = DynamicMixing(kernel.matrix.value, kernel.latents)
+            kernel = DynamicMixing(kernel.matrix.value, kernel.columns)
         if not isinstance(kernel, DynamicMixing):
             raise ValueError("a prior on the mixing needs a Mixing or a DynamicMixing kernel")
         if process.observed or not process.noise.value.all():

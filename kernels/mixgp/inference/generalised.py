@@ -4,8 +4,8 @@ The best Gaussian posterior is the prior conditioned on one made-up observation 
 a site. Natural-gradient steps find the sites, so any kernel and any solver serve unchanged.
 """
 
-from collections.abc import Iterator, Sequence
-from copy import copy
+import warnings
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import NamedTuple, Self
@@ -13,7 +13,7 @@ from typing import NamedTuple, Self
 import numpy as np
 from numpy.typing import ArrayLike
 
-from mixgp.arrays import LOG_2PI, Array, Seed, as_points
+from mixgp.arrays import LOG_2PI, Array, Seed, as_columns, as_points, as_values
 from mixgp.covariance.parameters import Parametrised
 from mixgp.inference.likelihoods import Likelihood
 from mixgp.inference.optimise import maximise
@@ -65,7 +65,7 @@ class GeneralisedGP(Parametrised):
         x, y = as_points(x), self._encoded(x, y)
         if self.observed:
             x, y = np.vstack([self.observed.x, x]), np.vstack([self.observed.y, y])
-        return self._having(Observations(x, y) if np.isfinite(y).any() else None)
+        return self._replaced(observed=Observations(x, y) if np.isfinite(y).any() else None)
 
     @property
     def latent(self) -> GP:
@@ -91,19 +91,17 @@ class GeneralisedGP(Parametrised):
         if start.observed is None:
             return self
         best = maximise(objective, start, iterations=iterations, scale=len(start.observed.x))
-        return best._having(self.observed)
+        return best._replaced(observed=self.observed)
 
     def log_predictive(self, x: ArrayLike, y: ArrayLike) -> Array:
         """The log density of each new value by itself, or NaN where it is missing.
 
         The outputs behind one categorical value are taken as independent.
         """
-        from scipy.special import logsumexp
-
-        encoded = self._encoded(x, y)
-        each = logsumexp(self._log_likelihood(encoded, _nodes(self.latent, x)), -1, WEIGHTS)
+        encoded, (mean, spread) = self._encoded(x, y), _marginals(self.latent, x)
+        each = _log_expectation(lambda z: self._log_likelihood(encoded, mean + spread * z))
         columns = [each[:, outputs].sum(1) for _, outputs in self._columns()]
-        return np.where(np.isnan(y), np.nan, self._stacked(columns).reshape(np.shape(y)))
+        return np.where(np.isnan(as_values(y)), np.nan, self._stacked(columns).reshape(np.shape(y)))
 
     def sample(
         self, x: ArrayLike, count: int = 1, seed: Seed = None, *, noisy: bool = False
@@ -114,11 +112,6 @@ class GeneralisedGP(Parametrised):
         parts = ((likelihood, f[:, outputs]) for likelihood, outputs in self._columns())
         return self._stacked([each.draw(g, rng) if noisy else each.mean(g) for each, g in parts])
 
-    def _having(self, observed: Observations | None) -> Self:
-        changed = copy(self)
-        vars(changed)["observed"] = observed
-        return changed
-
     def _columns(self) -> Iterator[tuple[Likelihood, slice]]:
         edges = np.cumsum([0, *(each.width for each in self.likelihoods)])
         return zip(self.likelihoods, map(slice, edges, edges[1:]), strict=True)
@@ -127,7 +120,7 @@ class GeneralisedGP(Parametrised):
         return np.stack(columns, 1) if len(columns) > 1 else columns[0]
 
     def _encoded(self, x: ArrayLike, y: ArrayLike) -> Array:
-        y, shape = np.array(y, float), (len(as_points(x)), len(self.likelihoods))
+        y, shape = as_values(y), (len(as_points(x)), len(self.likelihoods))
         y = y[:, None] if y.ndim == 1 else y
         if y.shape != shape or np.isinf(y).any():
             raise ValueError(
@@ -155,13 +148,18 @@ class GeneralisedGP(Parametrised):
         x, y = self.observed.x, self.observed.y
         # A site cannot have negative precision, which an outlier under heavy tails asks for.
         least = 1e-5 / self.process.variance(x).reshape(y.shape).clip(1e-100)
-        best, step = self._at(np.stack([least, 0 * least]) if sites is None else sites, least), 1.0
+        starts = [] if sites is None else [sites]
+        if not starts:  # the prior, or its mean: under a wide prior E[exp(f)] is astronomical
+            mean = self.process.mean(x).reshape(y.shape)
+            starts = [np.stack([tight, tight * mean]) for tight in (least, least + 1)]
+        best, step = max((self._at(start, least) for start in starts), key=lambda a: a.bound), 1.0
         for _ in range(500):
-            trial = self._at(best.sites + step * (best.better - best.sites), least)
+            trial = self._at((1 - step) * best.sites + step * best.better, least)
             gain = trial.bound - best.bound
             best, step = (trial, min(1.0, 2 * step)) if gain > 0 else (best, step / 4)
             if abs(gain) < 1e-8 * y.size:
-                break
+                return best
+        warnings.warn("the variational posterior did not converge", RuntimeWarning, stacklevel=2)
         return best
 
     def _at(self, sites: Array, least: Array) -> Approximation:
@@ -172,8 +170,8 @@ class GeneralisedGP(Parametrised):
             self.process._inputs(x)[1],
         )
         posterior = self.process.condition(x, values.reshape(shape), 1 / sites[0].reshape(shape))
-        nodes = _nodes(posterior, x)
-        mean, spread = nodes @ WEIGHTS, np.ptp(nodes, axis=-1).clip(1e-100) / np.ptp(NODES)
+        mean, spread = _marginals(posterior, x)
+        nodes, mean, spread = mean + spread * NODES, mean[..., 0], spread[..., 0]
         likelihood = self._log_likelihood(y, nodes)
         expected = likelihood @ WEIGHTS
         misfit = sites[0] * ((values - mean) ** 2 + spread**2) - np.log(sites[0]) + LOG_2PI
@@ -185,7 +183,24 @@ class GeneralisedGP(Parametrised):
         return Approximation(sites, posterior, nodes, float(bound), better)
 
 
-def _nodes(process: GP, x: ArrayLike) -> Array:
-    spread = np.sqrt(process.variance(x).clip(1e-100))
-    nodes = process.mean(x)[..., None] + spread[..., None] * NODES
-    return nodes.reshape(len(nodes), -1, len(NODES))
+def _marginals(process: GP, x: ArrayLike) -> tuple[Array, Array]:
+    """The mean and the standard deviation, each (n, p, 1)."""
+    mean, spread = process.mean(x), np.sqrt(process.variance(x).clip(1e-100))
+    return as_columns(mean)[..., None], as_columns(spread)[..., None]
+
+
+def _log_expectation(logarithm: Callable[[Array], Array]) -> Array:
+    """log E[exp(logarithm(z))] for a standard normal z, along a last axis.
+
+    A new value's likelihood may be far narrower than the normal. So this closes in on the peak
+    of their product, and takes nodes whose spacing grows with their distance from it.
+    """
+    from scipy.special import logsumexp
+
+    peak = np.zeros((1, 1, 1))
+    for width in 40.0, 0.6, 0.01, 2e-4:
+        z = peak + np.linspace(-width, width, 141)
+        peak = np.take_along_axis(z, (logarithm(z) - z**2 / 2).argmax(-1, keepdims=True), -1)
+    steps, size = np.linspace(-16, 16, 401, retstep=True)
+    z, weights = peak + 1e-5 * np.sinh(steps), 1e-5 * np.cosh(steps) * size
+    return logsumexp(logarithm(z) - (z**2 + LOG_2PI) / 2, -1, weights)

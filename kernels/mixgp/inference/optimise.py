@@ -40,7 +40,7 @@ def maximise(
     units = np.repeat([_unit(p) for p in parameters], sizes)[moving]
 
     def encode(values: Array) -> Array:
-        return np.where(logarithmic, np.log(values.clip(1e-300)), values / units)
+        return np.where(logarithmic, np.log(values.clip(1e-300)), values) / units
 
     def build(values: Array) -> Model:
         taken = 0
@@ -58,7 +58,7 @@ def maximise(
 
     def loss(point: Array) -> tuple[float, Array]:
         nonlocal best, least, first_loss
-        values = np.exp(point, out=point * units, where=logarithmic).clip(low, high)
+        values = np.exp(point * units, out=point * units, where=logarithmic).clip(low, high)
         model = build(values)
         try:
             value, gradients = objective(model)
@@ -72,10 +72,10 @@ def maximise(
         first_loss = -value / scale if first_loss is None else first_loss
         if -value < least:
             best, least = model, -value
-        return -value / scale, -slope * np.where(logarithmic, values, units) / scale
+        return -value / scale, -slope * np.where(logarithmic, values, 1.0) * units / scale
 
     origin = encode(np.concatenate([p.value.ravel() for p in parameters])[moving])
-    reach = np.where(logarithmic, REACH, np.inf)
+    reach = np.where(logarithmic, REACH / units, np.inf)
     box = Bounds(np.maximum(encode(low), origin - reach), np.minimum(encode(high), origin + reach))
     options = {"maxiter": iterations, "maxfun": 2 * iterations + 20, "maxcor": 40, "gtol": 1e-7}
     minimize(loss, origin, jac=True, method="L-BFGS-B", bounds=box, options=options)
@@ -83,6 +83,10 @@ def maximise(
 
 
 def _unit(parameter: Parameter) -> float:
-    """The size of a step in a parameter of either sign: 1, unless it is far from that itself."""
-    size = 0.0 if parameter.logarithmic else np.abs(parameter.value).max()
-    return size if size and not 0.03 < size < 30 else 1.0
+    """The search's step in a parameter. It is longer where each row sees only a part of the data,
+    which evens out the curvature, and follows the size of weights that are far from 1.
+    """
+    rows, size = len(np.atleast_1d(parameter.value)), np.abs(parameter.value).max()
+    if parameter.logarithmic:
+        return rows**0.5
+    return rows**0.25 * (size if size and not 0.03 < size < 30 else 1.0)

@@ -32,12 +32,13 @@ def _levelled(process: Any) -> Any:
 
 
 def _rescaled(process: Any) -> Any:
-    """Scale whatever raises the variance: positive parameters as variances, others as weights."""
+    """Scale whatever raises the variance: variances themselves, and weights by the root."""
     variances, pullback = process.kernel.evaluate(process.observed.x, process.observed.x)
     slopes = pullback(np.full(len(variances), 1 / (variances.sum() or 1)))
     ratio, raising, degree = _misfit(process), [], 0.0
     for (name, p), slope in zip(process.kernel.parameters().items(), slopes, strict=True):
-        if not p.fixed and (share := np.sum(p.value * slope)) > 1e-9:
+        share = np.sum(p.value * slope)
+        if share > 1e-9 and not p.fixed and (p.is_variance or not p.logarithmic):
             raising.append((name, p.value, power := 1.0 if p.logarithmic else 0.5))
             degree += power * share  # above 1 where such parameters multiply each other
     values = {f"kernel.{n}": v * ratio ** (power / max(degree, 1)) for n, v, power in raising}
