@@ -23,9 +23,9 @@ from mixcast.settings import Modelling, Preparing
 from mixcast.sources import Stamp
 from mixcast.sources.durations import duration_text
 from mixcast.stages import spans
-from mixcast.stages.calibrate import Calibration
 from mixcast.stages.choose import choose_recipe
 from mixcast.stages.coupled import MOST_COUPLED, coupled
+from mixcast.stages.ensemble import Lessons, conclude, ensemble_size, train_member
 from mixcast.stages.families import FAMILIES, check_family
 from mixcast.stages.infer import (
     Process,
@@ -35,7 +35,7 @@ from mixcast.stages.infer import (
     starting_kernel,
 )
 from mixcast.stages.inputs import Known, Observed, State, Vintages
-from mixcast.stages.past import Past, learn_calibration, past_origins
+from mixcast.stages.past import Past, past_origins, review
 from mixcast.stages.prepare import Design, Prepared, prepare
 from mixcast.stages.project import (
     Basis,
@@ -162,10 +162,12 @@ def fit(
 
     origins = past_origins(window.known, settings.seed) if calibrated else np.arange(0)
     vintages = feed.vintages(window.known.first_step + origins, window.known.span, sample)
-    learning = delayed(_learn_calibration)(
-        panel, design, basis, origins, vintages, outputs.size, constant(process), context, shaping
+    lessons = delayed(_review)(
+        panel, design, basis, origins, vintages, constant(process), context, shaping
     )
-    (calibration,) = runner.compute(learning, stage="calibrate")
+    size = ensemble_size(outputs.size) if span else 0
+    members = [delayed(train_member)(lessons, at, size, settings.seed) for at in range(size)]
+    (calibration,) = runner.compute(delayed(conclude)(lessons, members), stage="calibrate")
 
     about = About(
         identify(window, digests, horizon, settings),
@@ -282,7 +284,7 @@ def _fit_process(
 
     def task(series: Delayed, cold: mixgp.Kernel, warm: mixgp.Kernel | None) -> Delayed:
         if span:
-            return delayed(fit_to_forecasts)(constant(cold), series, context, span, seed)
+            return delayed(fit_to_forecasts)(constant(warm or cold), series, context, span, seed)
         return delayed(fit_kernel)(constant(warm or cold), series, context, seed, warm=bool(warm))
 
     same = previous is not None and previous.about.settings == model_settings(settings)
@@ -316,17 +318,16 @@ def _private_series(basis: Basis, panel: Panel, recent: int) -> NDArray:
     return private_series(panel.completed[-recent:], seen, rows, basis.series[-recent:])
 
 
-def _learn_calibration(
+def _review(
     panel: Panel,
     design: Design,
     basis: Basis,
     origins: NDArray,
     vintages: Vintages | None,
-    outputs: int,
     process: Process,
     context: int,
     settings: Modelling,
-) -> Calibration:
+) -> Lessons:
     rows = panel.rows @ basis.rotation
     past = Past(
         design,
@@ -337,6 +338,5 @@ def _learn_calibration(
         basis.series,
         origins,
         vintages,
-        outputs,
     )
-    return learn_calibration(past, process.starting_at(design.known.first_step), context, settings)
+    return review(past, process.starting_at(design.known.first_step), context, settings)

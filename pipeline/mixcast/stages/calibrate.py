@@ -96,11 +96,11 @@ def _calibrated(mixed: Mixed, strip: slice, outlook: Outlook, tracker: Tracker) 
     leads = np.broadcast_to(np.arange(span), (len(rows), span))
     features = describe(cases, leads, outlook.known, calibration.yearly)
 
-    deciles = np.zeros((len(features.matrix), 1), np.float32)
-    deciles = deciles + (1 - calibration.trust) * np.array(calibration.pooled, np.float32)
-    for weights in () if calibration.networks is None else calibration.networks:
-        network = Network(len(features.kinds), weights)
-        deciles += calibration.trust / len(calibration.networks) * network.deciles(features.matrix)
+    deciles = (1 - calibration.trust) * np.array([calibration.pooled], np.float32)
+    if calibration.networks is not None:
+        networks = [Network(len(features.kinds), weights) for weights in calibration.networks]
+        total = sum(network.deciles(features.matrix) for network in networks)
+        deciles = deciles + calibration.trust / len(networks) * total
     # Late or missing data leave the process less sure than it was in the cases learned from.
     doubt = np.maximum(mixed.std[:, strip] / tracks.spread[:-1], 1).T.reshape(-1, 1)
     median = deciles[:, MEDIAN, None]

@@ -29,6 +29,7 @@ _FEWEST_WEEKS = 20  # for a weekly one; until then the kernel does it alone
 def choose_recipe(panel: Observed, known: Known, context: int, settings: Modelling) -> Recipe:
     """Settle what the settings leave open."""
     recent, most = spans.kernel_steps(context), panel.values.shape[1] // 2
+    _check_bounds(panel.values[-recent:], settings.bounds)
     if settings.plain:
         latents = min(30, most) if settings.latents is None else settings.latents
         return Recipe(known.season, recent, latents, plain=True)
@@ -38,7 +39,7 @@ def choose_recipe(panel: Observed, known: Known, context: int, settings: Modelli
     first = Recipe(
         known.season,
         recent,
-        bounds=settings.bounds if _bounded(settings) else (0, 1),
+        bounds=settings.bounds if settings.bounds and _bounded(settings) else (0, 1),
         weekly=steps > _FEWEST_WEEKS * known.periods.get("week", np.inf),
         holidays=bool(known.holiday[:steps].any()),
         trend_from=known.first_step + steps if driven and steps > 2 * (year or np.inf) else None,
@@ -62,6 +63,20 @@ def choose_recipe(panel: Observed, known: Known, context: int, settings: Modelli
     latest = np.arange(steps)[-recent:]
     prepared = prepare(panel.at(latest), recipe.design(known.at(latest)))
     return replace(recipe, latents=_shared_directions(prepared, known.season, most))
+
+
+def _check_bounds(values: NDArray, bounds: tuple[float, float] | None) -> None:
+    """A few readings may stray past a limit. Most of an output's cannot."""
+    if bounds is None:
+        return
+    middles = screen.column_quantiles(screen.thinned(values, 2_000), [0.5])[0]
+    middles = middles[~np.isnan(screen.thinned(values, 2_000)).all(axis=0)]
+    outside = middles[~np.isclose(middles, middles.clip(*bounds), rtol=0.01, atol=1e-3)]
+    if len(outside) > 0.1 * len(middles):
+        raise InputError(
+            f"--bounds is {bounds[0]:g},{bounds[1]:g}, but some outputs mostly lie outside it, "
+            f"near {outside[0]:.4g} for one. Give limits in the data's units that hold for all."
+        )
 
 
 def _bounded(settings: Modelling) -> bool:

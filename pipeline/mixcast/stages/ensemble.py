@@ -1,6 +1,6 @@
 """Training the networks, and judging on held-out errors how far to trust and to widen them."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 from numpy.typing import NDArray
@@ -15,7 +15,8 @@ _MOST_STEPS = 1_400
 _LONG_HISTORY = 600  # in spells
 _FLATTERY = 4.0  # in spells
 _FEWEST_ROWS = 200
-_MOST_CHECKED = 20_000
+_MOST_CHECKED = 10_000
+_MANY_OUTPUTS = 5_000
 
 
 @dataclass(frozen=True)
@@ -34,55 +35,76 @@ class Examples:
         return cls(kinds=parts[0].kinds, **arrays)
 
 
-def fit_ensemble(
-    examples: Examples, spells: float, members: int, rng: np.random.Generator
-) -> Calibration:
-    """`spells` is about how many independent forecasts the history holds."""
-    pooled = np.quantile(examples.targets[examples.upright], DECILES)
-    pooled += 1e-4 * (DECILES - 0.5)  # never equal
-    networks, deciles, targets = _cross_fit(examples, spells, members, rng)
-    trust = 0.0
-    if networks is None:
-        targets = examples.targets[examples.upright]
-    else:
+@dataclass(frozen=True)
+class Lessons:
+    """What the past has to teach. Without examples, `calibration` is already complete."""
+
+    calibration: Calibration
+    examples: Examples | None = None
+    spells: float = 1.0  # about how many independent forecasts the history holds
+
+
+@dataclass(frozen=True)
+class Member:
+    """A network, and its deciles for errors that it never saw."""
+
+    weights: NDArray
+    deciles: NDArray
+    targets: NDArray
+
+
+def ensemble_size(outputs: int) -> int:
+    """Networks are most of the cost of a large forecast, and each further one adds little."""
+    return 6 if outputs <= _MANY_OUTPUTS else 2
+
+
+def train_member(lessons: Lessons, number: int, size: int, seed: int) -> Member | None:
+    """One of `size` networks. Each leaves out other stretches of time."""
+    examples, spells = lessons.examples, lessons.spells
+    if examples is None:
+        return None
+    folds = int(np.clip(spells / 40, 3, 12))
+    elapsed = examples.origins - examples.origins.min()
+    out = elapsed * 4 * folds // (elapsed.max() + 1) % folds == number * folds // size
+    rows, checked = np.flatnonzero(~out), np.flatnonzero(out & examples.upright)
+    if len(rows) < _FEWEST_ROWS or not len(checked):
+        return None
+
+    shortness = max(_LONG_HISTORY / spells, 1) ** 0.25
+    noise = shortness * np.array([NOISE[kind] for kind in examples.kinds])
+    noise = (noise + np.minimum(noise, 0.4) * (shortness - 1) / 2).astype(np.float32)
+    steps, rng = int(np.clip(5 * spells, 120, _MOST_STEPS)), np.random.default_rng([seed, number])
+    importance = np.minimum(examples.importance, 3 * np.median(examples.importance))
+    network = train(examples.features, examples.targets, importance, noise, rows, steps, rng)
+    checked = rng.permutation(checked)[:_MOST_CHECKED]
+    deciles = network.deciles(examples.features[checked])
+    return Member(network.weights, deciles, examples.targets[checked])
+
+
+def conclude(lessons: Lessons, trained: list[Member | None]) -> Calibration:
+    """Blend the networks with the deciles of all errors, and widen the blend until it covers."""
+    if lessons.examples is None:
+        return lessons.calibration
+    spells, members = lessons.spells, [member for member in trained if member]
+    targets = lessons.examples.targets[lessons.examples.upright]
+    pooled = np.quantile(targets, DECILES) + 1e-4 * (DECILES - 0.5)  # never equal
+    trust, blend = 0.0, pooled[None]
+    if members:
+        deciles = np.concatenate([member.deciles for member in members])
+        targets = np.concatenate([member.targets for member in members])
         shares = np.linspace(0, 1, 11)
         losses = [pinball(it * deciles + (1 - it) * pooled, targets).sum() for it in shares]
         # Together, and given a long history, they deserve more than each earned alone.
         trust = float(shares[np.argmin(losses)])
-        trust += float((1 - trust) * trust * spells / (spells + 100))
-    deciles = trust * deciles + (1 - trust) * pooled[None]
-    stretch = _stretch(deciles, targets, spells)
-    kept = networks if trust else None
-    return Calibration(networks=kept, trust=trust, pooled=tuple(pooled), stretch=tuple(stretch))
-
-
-def _cross_fit(
-    examples: Examples, spells: float, members: int, rng: np.random.Generator
-) -> tuple[NDArray | None, NDArray, NDArray]:
-    """Networks that each leave out some stretches of time, and their deciles and errors there."""
-    folds = int(np.clip(spells / 40, 3, 12))
-    elapsed = examples.origins - examples.origins.min()
-    fold = elapsed * 4 * folds // (elapsed.max() + 1) % folds
-    shortness = max(_LONG_HISTORY / spells, 1) ** 0.25
-    noise = np.array([NOISE[kind] for kind in examples.kinds], np.float32)
-    noise = noise * shortness + np.minimum(noise * shortness, 0.4) * (shortness - 1) / 2
-    steps = int(np.clip(5 * spells, 120, _MOST_STEPS))
-    importance = np.minimum(examples.importance, 3 * np.median(examples.importance))
-
-    weights, deciles, targets = [], [], []
-    for member in range(members):
-        out = fold == member * folds // members
-        rows, checked = np.flatnonzero(~out), np.flatnonzero(out & examples.upright)
-        if len(rows) < _FEWEST_ROWS or not len(checked):
-            return None, np.zeros(()), np.zeros(())
-        network = train(
-            examples.features, examples.targets, importance, noise.astype("f"), rows, steps, rng
-        )
-        checked = rng.permutation(checked)[:_MOST_CHECKED]
-        weights.append(network.weights)
-        deciles.append(network.deciles(examples.features[checked]))
-        targets.append(examples.targets[checked])
-    return np.array(weights), np.concatenate(deciles), np.concatenate(targets)
+        trust += (1 - trust) * trust * spells / (spells + 100)
+        blend = trust * deciles + (1 - trust) * pooled
+    return replace(
+        lessons.calibration,
+        networks=np.array([member.weights for member in members]) if trust else None,
+        trust=trust,
+        pooled=tuple(pooled.tolist()),
+        stretch=tuple(_stretch(blend, targets, spells).tolist()),
+    )
 
 
 def _stretch(deciles: NDArray, targets: NDArray, spells: float) -> NDArray:
@@ -101,5 +123,5 @@ def _stretch(deciles: NDArray, targets: NDArray, spells: float) -> NDArray:
         tail = np.maximum.accumulate(prior * (np.array(beyond) / edge / prior) ** belief)
         tails.append(np.append(tail, 3 * tail[-1]))
     # The mean and the kernels were fitted to these same steps, which flatters a short history.
-    flattery = min(1 + _FLATTERY / spells, 1.25)
+    flattery = min(1 + _FLATTERY / spells, 1.5)
     return width * flattery * np.concatenate([tails[0][::-1], np.ones(len(DECILES)), tails[1]])

@@ -13,8 +13,8 @@ MEDIAN = 4
 
 _HIDDEN = (96, 48)
 _BATCH = 512
-_RATE = 3e-3
-_DECAY = 1.0
+_RATE = 5e-3
+_DECAY = 0.6
 _WARM_UP = 50
 _NOISE_BATCHES = 16
 

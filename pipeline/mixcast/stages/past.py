@@ -7,7 +7,7 @@ from numpy.typing import NDArray
 
 from mixcast.settings import Modelling
 from mixcast.stages.calibrate import Calibration
-from mixcast.stages.ensemble import Examples, fit_ensemble
+from mixcast.stages.ensemble import Examples, Lessons
 from mixcast.stages.features import describe
 from mixcast.stages.hindcast import Hindcaster, hindcaster
 from mixcast.stages.infer import Process
@@ -20,11 +20,9 @@ from mixcast.stages.tracks import Tracker, Tracks
 _MOST_ORIGINS = 1_500
 _FEWEST_ORIGINS = 8
 _MOST_HINDCASTS = 2**22  # values held at once, which limits the outputs that are learned from
-_MOST_CASES = 50_000
+_MOST_CASES = 36_000
+_ALIKE = 0.5
 _CASE_VALUES = 2**19  # of recent history, described at once
-_MEMBERS = 6
-_MANY_OUTPUTS = 5_000  # beyond this the networks are most of a forecast's cost, so there are fewer
-_FEWEST_MEMBERS = 2
 _LEADS_A_CASE = 6
 _EMPHASIS = 0.5  # the power of an example's size that it is weighted by
 
@@ -41,7 +39,6 @@ class Past:
     series: NDArray  # (history, latents), from all outputs
     origins: NDArray  # from `past_origins`
     vintages: Vintages | None  # None where covariates are realised values
-    outputs: int  # in the whole job
 
 
 def past_origins(known: Known, seed: int) -> NDArray:
@@ -53,17 +50,16 @@ def past_origins(known: Known, seed: int) -> NDArray:
     first = max(min(7 * known.season, steps // 3), steps - max(3 * 8_766, 365 * known.season))
     possible = rng.permutation(np.arange(first, steps - known.span))
     count = int(np.clip(_MOST_ORIGINS * 100 / known.span, 200, _MOST_ORIGINS))
-    alike = possible[(steps - 1 - possible) % known.season == 0][: count // 2]
+    alike = possible[(steps - 1 - possible) % known.season == 0][: round(_ALIKE * count)]
     return np.union1d(alike, possible[: count - len(alike)])
 
 
-def learn_calibration(
-    past: Past, process: Process, context: int, settings: Modelling
-) -> Calibration:
+def review(past: Past, process: Process, context: int, settings: Modelling) -> Lessons:
+    """Learn the lags, and describe a sample of past forecasts for the networks to learn from."""
     origins, known = past.origins, past.design.known
     varying = np.flatnonzero(np.fmax.reduce(np.abs(past.prepared.residuals)) > 0)
     if settings.plain or len(origins) < _FEWEST_ORIGINS or not len(varying):
-        return Calibration()
+        return Lessons(Calibration())
     rng = np.random.default_rng(settings.seed)
     context = min(context, 2 * len(past.series))
     tracker = Tracker.of(process, past.rows, context, known.span, known.season)
@@ -71,7 +67,7 @@ def learn_calibration(
     latent_errors, excess = tracker.latent_errors(past.series)
     shared = filters.shared(past.series, origins)
     lags, lagged = _lags(past, filters, shared, latent_errors, settings)
-    yearly = np.ptp(origins) > 1.4 * known.periods.get("year", np.inf)
+    yearly = bool(np.ptp(origins) > 1.4 * known.periods.get("year", np.inf))
 
     # Outputs take turns, a few at a time, so that memory does not grow with the panel.
     width = max(_MOST_HINDCASTS // (len(origins) * known.span), 1)
@@ -80,11 +76,8 @@ def learn_calibration(
     cases = min(cases, 80 * _CASE_VALUES // (tracker.cycles * known.season))
     parts = []
     for some in np.array_split(chosen, -(-len(chosen) // width)):
-        prepared, completed, rows = (
-            past.prepared.columns(some),
-            past.completed[:, some],
-            past.rows[some],
-        )
+        prepared, rows = past.prepared.columns(some), past.rows[some]
+        completed = past.completed.take(some, axis=1)
         tracks = tracker.tracks(prepared, completed, rows, excess, origins[0])
         mean = filters.forecasts(completed, rows, shared, origins)
         foreseen, steps = _as_foreseen(past, prepared, some)
@@ -93,15 +86,9 @@ def learn_calibration(
         parts += _examples(past, prepared.values, tracks, paths, count, yearly, rng)
     examples = Examples.joined(parts)
     if examples.upright.sum() < _FEWEST_ORIGINS:
-        return Calibration()
-    members = _MEMBERS if past.outputs <= _MANY_OUTPUTS else _FEWEST_MEMBERS
-    spells = max(np.ptp(origins) / np.sqrt(known.span * known.season), 1)
-    return replace(
-        fit_ensemble(examples, spells, members, rng),
-        tracker=vars(tracker),
-        lags=lags,
-        yearly=bool(yearly),
-    )
+        return Lessons(Calibration())
+    spells = max(float(np.ptp(origins) / np.sqrt(known.span * known.season)), 1.0)
+    return Lessons(Calibration(vars(tracker), lags, yearly), examples, spells)
 
 
 def _lags(
@@ -130,7 +117,7 @@ def _as_foreseen(past: Past, prepared: Prepared, outputs: NDArray) -> tuple[Prep
     def spliced(realised: NDArray, forecast: NDArray) -> NDArray:
         ahead = realised[:, -known.span :]
         np.copyto(ahead, forecast, where=~np.isnan(forecast))
-        return realised.reshape(-1, *realised.shape[2:])
+        return np.concatenate(realised)
 
     # Each origin's span, after enough of its past for running means, end to end as one window.
     reach = np.arange(1 - MEMORY_CYCLES * known.season, known.span + 1)

@@ -57,7 +57,13 @@ def shared_covariates(known: Known, summary: dict[str, NDArray]) -> list[NDArray
     regime = np.hstack([np.ones_like(leading), leading, np.abs(leading), np.tanh(2 * leading)])
     columns += [_products(it, regime) for it in (others, _trailing(others, 0.25, known.season))]
     each = standard if standard.shape[1] <= _MOST_COMPONENTS else components
-    return [*columns, _hinges(each, _COARSE_KNOTS)]
+    columns += [_hinges(it, _COARSE_KNOTS) for it in (each, _trailing(each, 0.15, known.season))]
+    resting = ((known.weekday >= 5) | known.holiday)[:, None] * _daily(known, 1)
+    return [
+        *columns,
+        _products(np.hstack([each, np.abs(each) / 2]), _daily(known, 1)[:, 1:]),
+        _products(_hinges(leading, _COARSE_KNOTS), resting),
+    ]
 
 
 def own_covariates(standard: NDArray, known: Known) -> NDArray:

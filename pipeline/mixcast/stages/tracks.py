@@ -58,40 +58,45 @@ class Tracker:
         self, prepared: Prepared, completed: NDArray, rows: NDArray, excess: NDArray, first: int
     ) -> "Tracks":
         """A block's record, for cases whose origins are `first` or later."""
-        wanted = first + 1 - self.cycles * self.season
-        steps = slice(max(wanted, 0), len(completed))
-        errors = _convolved(self.filters[:, :1], completed)[:, steps]
-        errors += excess[:, steps] @ rows.T.astype(np.float32)
-        residuals = completed[steps].astype(np.float32)
-        values = prepared.restore(residuals, steps)
-        surprises, errors = values - prepared.restore(residuals - errors, steps)
-        errors[np.isnan(prepared.values[steps])] = np.nan
-        if wanted < 0:  # the first forecasts of a window had too little to go on
-            errors[: self.season] = np.nan
-        usual = prepared.restore(np.zeros((), np.float32), steps)
+        stop, rows = len(completed), rows.astype(np.float32)
+        starts = first + 1 - self.season, first + 1 - self.cycles * self.season
+        last, steps = (slice(max(start, 0), stop) for start in starts)
+        filtered = _convolved(self.filters[:, :1], completed)
+        residuals = completed.astype(np.float32, copy=False)
+        values = prepared.restore(residuals[steps], steps)
 
-        # Before the window its first cycles repeat, and no errors were seen.
-        padding, whole = ((0, 0), (max(-wanted, 0), 0)), min(len(values) // self.season, 7)
-        order = np.arange(min(wanted, 0), len(values))
-        order[order < 0] %= whole * self.season or len(values)
+        def missed(kind: int, at: slice) -> NDArray:
+            expected = residuals[at] - excess[kind, at] @ rows.T
+            expected -= filtered[kind, at]
+            return values[at.start - stop :] - prepared.restore(expected, at)
+
+        errors = missed(1, steps)
+        errors[np.isnan(prepared.values[steps])] = np.nan
+        usual = prepared.restore(np.zeros((), np.float32), last)
+        if starts[1] < 0:  # before the window, its first cycles repeat and no errors were seen
+            errors[: self.season] = np.nan
+            errors = np.pad(errors, ((-starts[1], 0), (0, 0)), constant_values=np.nan)
+        whole = min(stop // self.season, 7) * self.season or stop
+        earlier = values[np.arange(starts[1], 0) % whole]
+        held = ((0, 0), (max(-starts[0], 0), 0))
         return Tracks(
             self,
-            wanted,
-            np.ascontiguousarray(values.T[:, order]),
-            np.pad(np.ascontiguousarray(errors.T), padding, constant_values=np.nan),
-            np.pad(surprises.T, padding),
-            usual.T[:, order],
-            (rows[:, :_DESCRIBED_LATENTS] / self.loading_sizes).astype(np.float32),
+            stop,
+            np.vstack([earlier, values]).T.copy(),
+            errors.T.copy(),
+            np.pad(missed(0, last).T, held),
+            np.pad(usual.T, held, mode="edge"),
+            rows[:, :_DESCRIBED_LATENTS] / self.loading_sizes,
             self.spread(rows),
         )
 
 
 @dataclass(frozen=True)
 class Tracks:
-    """Series (outputs, steps) in data units, from the window's step `start`."""
+    """Series (outputs, steps) in data units, that end where the window does."""
 
     tracker: Tracker
-    start: int
+    window: int
     values: NDArray
     errors: NDArray
     surprises: NDArray
@@ -112,7 +117,7 @@ class Tracks:
 
         def latest(series: NDArray, count: int) -> NDArray:
             windows = sliding_window_view(series, count, axis=1)
-            return windows[outputs, origins + 1 - count - self.start]
+            return windows[outputs, origins - self.window]
 
         forecast, unlagged, usual, spread = np.ascontiguousarray(paths)
         return Cases(

@@ -62,7 +62,8 @@ def test_an_output_that_trails_another_is_forecast_from_it():
     assert chosen.score_crps[3:].mean() < 0.9 * without.score_crps[3:].mean()
 
 
-def test_the_errors_of_forecast_weather_widen_the_intervals():
+@pytest.mark.parametrize("own", [False, True], ids=["shared", "for each output"])
+def test_the_errors_of_forecast_weather_widen_the_intervals(own):
     rng = np.random.default_rng(0)
     temperature = hourly(rng.normal(size=(STEPS, 1)), "temperature").isel(node=0, drop=True)
     load = 50 + 5 * temperature.values[:, None] + 0.3 * rng.normal(size=(STEPS, 4))
@@ -73,6 +74,10 @@ def test_the_errors_of_forecast_weather_widen_the_intervals():
     }
     errors = 0.5 * rng.normal(size=ahead.shape) * (np.arange(8) > 0)
     vintages = xr.DataArray(ahead + errors, coords, name="temperature")
+    if own:
+        temperature, vintages = (
+            it.expand_dims(node=np.arange(4), axis=-1) for it in (temperature, vintages)
+        )
     rolling = {"horizon": 6, "every": 13, "count": 25, "start": "2024-02-14", "context": 336}
     foreseen, forecast = (
         mixcast.backtest(hourly(load), covariates=it, **rolling) for it in (temperature, vintages)

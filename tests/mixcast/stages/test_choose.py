@@ -48,7 +48,12 @@ def test_every_choice_can_be_set_by_hand():
     assert recipe.jumpiness is None
 
 
+def test_bounds_in_other_units_than_the_data_are_refused():
+    with pytest.raises(InputError, match="mostly lie outside"):
+        choose(50 + wander(4), bounds=(0, 1))
+
+
 @pytest.mark.parametrize("bounds", [None, (0, np.inf)])
 def test_logit_needs_two_finite_bounds(bounds):
     with pytest.raises(InputError, match="--bounds"):
-        choose(wander(2), transform="logit", bounds=bounds)
+        choose(9 + wander(2), transform="logit", bounds=bounds)
