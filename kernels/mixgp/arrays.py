@@ -21,7 +21,7 @@ def as_values(y: ArrayLike) -> Array:
 def as_points(x: ArrayLike) -> Array:
     """Inputs as an (n, d) array. A flat array is n inputs of one dimension."""
     if np.asarray(x).dtype.kind not in "biuf":  # dates would lose their unit
-        raise ValueError("inputs must be real numbers; turn dates into, say, hours since the first")
+        raise ValueError("inputs must be an array of numbers; turn dates into, say, hours")
     points = as_values(x).copy()
     if points.ndim > 2:
         raise ValueError(f"inputs must have shape (n,) or (n, d), not {points.shape}")

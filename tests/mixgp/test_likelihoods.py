@@ -169,3 +169,22 @@ def test_a_likelihood_far_narrower_than_the_process_has_its_predictive_density(y
 def test_masked_counts_are_missing():
     model, masked = mg.GeneralisedGP(mg.GP(mg.EQ()), mg.Poisson()), np.nan_to_num(COUNTS, nan=999)
     assert model.bound(X, np.ma.masked_equal(masked, 999)) == model.bound(X, COUNTS)
+
+
+def test_a_fit_to_large_counts_does_not_explain_them_by_the_noise_floor():
+    x = np.linspace(0, 10, 15)
+    model, counts = (
+        mg.GeneralisedGP(mg.GP(1.0 * mg.EQ()), mg.Poisson()),
+        3000 * (2 + np.sin(x)) // 1,
+    )
+    found = model.fit(x, counts).condition(x, counts).latent.mean(x)
+    np.testing.assert_allclose(found, np.log(counts), atol=0.03)
+
+
+def test_pairs_and_subsets_are_tables_with_gaps():
+    kernel = mg.Mixing([[1.0], [0.5]], [mg.EQ()])
+    model = mg.GeneralisedGP(mg.GP(kernel), [mg.Bernoulli(), mg.Poisson()])
+    table = np.c_[LABELS * np.nan, COUNTS]
+    assert model.bound(mg.Grid(X, [1]), COUNTS[:, None]) == model.bound(X, table)
+    twice = model.bound(mg.Pairs(np.r_[X, X], [1] * 12), np.r_[COUNTS, COUNTS])
+    assert twice == pytest.approx(model.condition(X, table).bound(X, table))

@@ -115,3 +115,12 @@ def test_r_hat_notices_a_chain_that_is(fault):
     faults = {"shifted": 2, "wider": 3 * chains[0], "drifting": np.linspace(-3, 3, 500)}
     chains[0] += faults[fault]
     assert mg.r_hat(chains) > 1.05
+
+
+def test_chains_visit_both_signs_in_the_ratio_that_a_prior_mean_gives_them():
+    x = np.arange(12.0)
+    process = mg.GP(mg.Mixing([[1.0]], [mg.EQ(2.0)]), mg.fixed(0.01))
+    model = mg.BayesianMixing(process, mg.GaussianPrior(1.0, 0.4))
+    weights = model.mcmc(x, np.sin(x / 2)[:, None], 1000, 20, 1, seed=0).weights.ravel()
+    expected = np.mean(1 / (1 + np.exp(-0.8 * np.abs(weights))))
+    assert np.mean(weights > 0) == pytest.approx(expected, abs=0.05)

@@ -94,6 +94,8 @@ class BayesianMixing:
             raise ValueError("a prior on the mixing needs a Mixing or a DynamicMixing kernel")
         if process.observed or not process.noise.value.all():
             raise ValueError("a prior on the mixing needs a process with noise, not conditioned")
+        if process.noise.written_as == "bounded":
+            raise ValueError("the noise has a prior here, so it may be fixed but not bounded")
         self.kernel, self.prior = kernel, prior or GaussianPrior()
         self.process = GP(kernel, process.noise, process.prior_mean)
 
@@ -114,7 +116,7 @@ class BayesianMixing:
         for _ in range(chains):
             state = model.start(start + rng.normal(0, 0.5 * np.mean(start**2) ** 0.5, start.shape))
             for step in range(warmup + draws):
-                state = model.sweep(model.modulate(state, rng), keep)
+                state = model.sweep(model.modulate(model.flip(state, rng), rng), keep)
                 if step >= warmup:
                     kept.append((state.weights, 1 / state.noise, state.fitted))
         weights, noise, fitted = map(np.array, zip(*kept, strict=True))

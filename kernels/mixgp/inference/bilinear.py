@@ -78,6 +78,16 @@ class Bilinear:
             state = state._replace(noise=keep.gamma(self.noise_shape, rate))
         return State(weights, scales, state.noise, latents, fitted)
 
+    def flip(self, state: State, rng: np.random.Generator) -> State:
+        """A Gibbs step to the mirror image of each column of H whose prior has a mean. No data
+        can tell the two apart, and no sweep would cross from one to the other.
+        """
+        weights, precision = state.weights.copy(), self.prior.precision(state.scales)
+        gains = (precision * (self._squares(weights) - self._squares(-weights))).sum(0) / 2
+        for i in np.flatnonzero(self.centre.any((0, 2))):
+            weights[:, i] *= -1 if gains[i] > rng.logistic() else 1
+        return state._replace(weights=weights)
+
     def modulate(self, state: State, rng: np.random.Generator) -> State:
         """Metropolis steps that multiply a column of H by a function of time, with the latents
         integrated out. A sweep hardly moves that way, as the latent would have to shrink to match.

@@ -8,7 +8,7 @@ import warnings
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from typing import NamedTuple, Self
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -17,6 +17,7 @@ from mixgp.arrays import LOG_2PI, Array, Seed, as_columns, as_points, as_values
 from mixgp.covariance.parameters import Parametrised
 from mixgp.inference.likelihoods import Likelihood
 from mixgp.inference.optimise import maximise
+from mixgp.multioutput.pairs import Pairs, check_alike
 from mixgp.process import GP
 
 NODES = np.linspace(-7, 7, 141)
@@ -60,10 +61,13 @@ class GeneralisedGP(Parametrised):
         self.process, self.likelihoods = process, tuple(likelihood)
         self.observed: Observations | None = None
 
-    def condition(self, x: ArrayLike, y: ArrayLike) -> Self:
-        """The posterior, given these values and any earlier ones."""
+    def condition(self, x: Any, y: ArrayLike) -> Self:
+        """The posterior, given these values and any earlier ones. x may be `Pairs` or a `Grid`."""
+        if isinstance(x, Pairs):
+            x, y = self._tabled(x, y)
         x, y = as_points(x), self._encoded(x, y)
         if self.observed:
+            check_alike(self.observed.x, x)
             x, y = np.vstack([self.observed.x, x]), np.vstack([self.observed.y, y])
         return self._replaced(observed=Observations(x, y) if np.isfinite(y).any() else None)
 
@@ -72,12 +76,12 @@ class GeneralisedGP(Parametrised):
         """The process f, given the data so far."""
         return self._best.posterior if self.observed else self.process
 
-    def bound(self, x: ArrayLike, y: ArrayLike) -> float:
+    def bound(self, x: Any, y: ArrayLike) -> float:
         """A lower bound on the log density of these values and any earlier ones."""
         given = self.condition(x, y)
         return given._best.bound if given.observed else 0.0
 
-    def fit(self, x: ArrayLike, y: ArrayLike, iterations: int = 50) -> Self:
+    def fit(self, x: Any, y: ArrayLike, iterations: int = 50) -> Self:
         """This model with the parameters that give the best bound. It is not conditioned on y."""
         start, sites = self.condition(x, y), None
 
@@ -118,6 +122,16 @@ class GeneralisedGP(Parametrised):
 
     def _stacked(self, columns: list[Array]) -> Array:
         return np.stack(columns, 1) if len(columns) > 1 else columns[0]
+
+    def _tabled(self, x: Pairs, y: ArrayLike) -> tuple[Array, Array]:
+        width = len(self.likelihoods)
+        if np.shape(y) != x.shape or x.output.max(initial=0) >= width:
+            raise ValueError(f"values must have shape {x.shape}, and outputs be below {width}")
+        repeated = len(np.unique(x.index * width + x.output)) < len(x)
+        points, rows = (x.x, np.arange(len(x))) if repeated else (x.points, x.index)
+        table = np.full((len(points), width), np.nan)
+        table[rows, x.output] = as_values(y).ravel()
+        return points, table
 
     def _encoded(self, x: ArrayLike, y: ArrayLike) -> Array:
         y, shape = as_values(y), (len(as_points(x)), len(self.likelihoods))
@@ -174,7 +188,9 @@ class GeneralisedGP(Parametrised):
         nodes, mean, spread = mean + spread * NODES, mean[..., 0], spread[..., 0]
         likelihood = self._log_likelihood(y, nodes)
         expected = likelihood @ WEIGHTS
-        misfit = sites[0] * ((values - mean) ** 2 + spread**2) - np.log(sites[0]) + LOG_2PI
+        noise = np.ones(y.shape)  # of the sites, as used: the process may raise it to its floor
+        noise[~np.isnan(y)] = posterior._noise()[0]
+        misfit = ((values - mean) ** 2 + spread**2) / noise + np.log(noise) + LOG_2PI
         bound = posterior._evidence() + expected.sum() + 0.5 * np.nansum(misfit)
         # Stein's identities give the slopes in the mean and variance with no derivative.
         centred = likelihood - expected[..., None]
