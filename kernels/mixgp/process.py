@@ -106,7 +106,9 @@ class GP(Parametrised):
         if start.observed is None:
             return self
         start = in_units_of_data(start) if iterations else start
-        best = maximise(GP._score, start, iterations=iterations, scale=len(start.observed.y))
+        # A mixing has long flat ridges, on which the usual tolerance stops the search early.
+        count = len(start._data.y)
+        best = maximise(GP._score, start, iterations=iterations, scale=count, tolerance=5e-10)
         return best._replaced(observed=self.observed)
 
     def mean(self, x: Any) -> Array:

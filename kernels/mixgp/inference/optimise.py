@@ -20,11 +20,13 @@ def maximise(
     *,
     iterations: int = 200,
     scale: float = 1.0,
+    tolerance: float = 2.2e-9,
 ) -> Model:
     """The best model found from `start`, which is never worse than it.
 
     `objective` returns a value and its gradient in every parameter, fixed ones included.
-    `scale` is the number of observations that the value sums over.
+    `scale` is the number of observations that the value sums over. The search ends when a step
+    gains less than `tolerance` for each of them.
     """
     from scipy.optimize import Bounds, minimize
 
@@ -78,6 +80,7 @@ def maximise(
     reach = np.where(logarithmic, REACH / units, np.inf)
     box = Bounds(np.maximum(encode(low), origin - reach), np.minimum(encode(high), origin + reach))
     options = {"maxiter": iterations, "maxfun": 2 * iterations + 20, "maxcor": 40, "gtol": 1e-7}
+    options["ftol"] = tolerance
     minimize(loss, origin, jac=True, method="L-BFGS-B", bounds=box, options=options)
     return best
 
