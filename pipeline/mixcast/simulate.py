@@ -19,7 +19,7 @@ def nodal_prices(nodes: int = 60, days: int = 120, seed: int = 0) -> xr.DataArra
     sites = rng.uniform(size=(nodes, 2))
     transfer = _transfer_factors(sites)
 
-    hour, weekend = time.hour.to_numpy(), time.dayofweek.to_numpy() >= 5
+    hour, weekend = time.hour.to_numpy(), time.day_of_week.to_numpy() >= 5
     peaks = np.exp(-(((hour - 8) / 2.5) ** 2)) + 1.4 * np.exp(-(((hour - 18) / 3) ** 2))
     load = 1 + 0.25 * peaks - 0.1 * weekend + 0.05 * _weather(rng, len(time), hours=96)
     wind = 0.7 / (1 + np.exp(-_weather(rng, len(time), hours=40)))
