@@ -90,11 +90,11 @@ def test_durations_in_a_model_are_the_same_from_python_and_from_flags(load, quic
 def test_a_key_taken_out_of_a_job_file_no_longer_applies(load, tmp_path):
     load.to_netcdf(tmp_path / "load.nc")
     file = tmp_path / "job.toml"
-    text = 'source = "load.nc"\nmodel = "m"\nrefit_after = "7d"\nhorizon = 2\nplain = true\n'
-    file.write_text(text + "bounds = [0, 90]")
-    assert mixcast.forecast(file).forecast_quantile.max() <= 90
+    text = 'source = "load.nc"\nmodel = "m"\nrefit_after = "7d"\nhorizon = 9\nplain = true\n'
+    file.write_text(text + "bounds = [0, 110]")
+    assert mixcast.forecast(file).forecast_quantile.max() <= 110
     file.write_text(text)
-    assert mixcast.forecast(file).forecast_quantile.max() > 90
+    assert mixcast.forecast(file).forecast_quantile.max() > 110
 
 
 @pytest.mark.parametrize(
