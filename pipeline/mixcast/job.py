@@ -20,7 +20,7 @@ from mixcast.cluster import Runner
 from mixcast.feed import Feed, Window, digest
 from mixcast.model import Model
 from mixcast.product import SHOWN_LATENTS, Product, Sums, Wanted, produce
-from mixcast.sources import Leads, Stamp
+from mixcast.sources import Leads, Outputs, Stamp
 from mixcast.stages import paths
 from mixcast.stages.calibrate import Calibration, Outlook, calibrate
 from mixcast.stages.infer import Process
@@ -33,7 +33,7 @@ from mixcast.tasks import Additive, constant, tree_sum
 log = logging.getLogger(__name__)
 
 _LATENTS_A_TASK = 16
-_HELD_VALUES = 2**24  # prepared blocks are kept between the passes up to this size, else reread
+_HELD_BYTES = 600 * 2**20  # of context, kept between the passes; any more is read twice
 _MOST_SHOWN_STEPS = 168
 
 
@@ -91,7 +91,6 @@ class PreparedBlock:
     prepared: Prepared
     rows: NDArray
     skipped: NDArray
-    digest: bytes
 
 
 @dataclass(frozen=True)
@@ -106,8 +105,9 @@ def condition(
     issues: Sequence[Issue], product: Product, feed: Feed, runner: Runner, among: int = 1
 ) -> list[Conditioned]:
     """The first pass, for issues side by side. They are `among` so many that wait at once."""
-    steps = max(issue.window.steps for issue in issues)
-    hold = among * steps * feed.source.outputs.size <= _HELD_VALUES
+    steps, source = max(issue.window.steps for issue in issues), feed.source
+    layers = 1 + len(feed.covariates.own_names if feed.covariates else ())
+    hold = among * steps * source.outputs.size * layers * source.dtype.itemsize <= _HELD_BYTES
     planned = [_prepare_project_infer(issue, product, hold) for issue in issues]
     graphs = runner.persist(*planned, stage="prepare, project and infer")
     facts = runner.compute(*(graph[0] for graph in graphs), stage="")
@@ -118,8 +118,9 @@ def condition(
             log.info("there are many gaps: interpolating those before the last %d steps", exact)
             results += condition([replace(issue, exact_steps=exact)], product, feed, runner, among)
             continue
-        _, inferred, design, *blocks = graph
-        blocks = blocks or prepare_blocks(issue.model, issue.window, design, issue.exact_steps)
+        _, inferred, design, *held = graph
+        observed = held or issue.window.blocks()
+        blocks = prepare_blocks(issue.model, source.outputs, observed, design, issue.exact_steps)
         results.append(Conditioned(issue, census, latents, blocks, inferred))
     return results
 
@@ -133,14 +134,15 @@ def _prepare_project_infer(issue: Issue, product: Product, hold: bool) -> list[D
     decoupling = constant(process.decoupling(steps, span, draws, seed))
 
     design = delayed(model.recipe.design)(constant(issue.window.known))
-    blocks = prepare_blocks(model, issue.window, design, issue.exact_steps)
+    observed, outputs = issue.window.blocks(), issue.window.source.outputs
+    blocks = prepare_blocks(model, outputs, observed, design, issue.exact_steps)
     longest, posterior = project_and_infer(decoupling, blocks, len(model.process.latents))
     pooled = constant(process), constant(model.calibration)
     inferred = delayed(_share)(decoupling, posterior, design, *pooled, product.paths - draws, seed)
 
-    census = tree_sum([delayed(_count)(block) for block in blocks])
+    census = tree_sum([*map(delayed(_count), observed, blocks)])
     facts = delayed((census, longest, delayed(_latent_forecasts)(posterior, issue.lead_rows)))
-    return [facts, inferred, design, *(blocks if hold else [])]
+    return [facts, inferred, design, *(observed if hold else [])]
 
 
 def mix_and_calibrate(conditioned: Conditioned, wanted: Sequence[Delayed]) -> list[Delayed]:
@@ -157,10 +159,14 @@ def mix_and_calibrate(conditioned: Conditioned, wanted: Sequence[Delayed]) -> li
 
 
 def prepare_blocks(
-    model: Model, window: Window, design: Delayed, exact_steps: int | None = None
+    model: Model,
+    outputs: Outputs,
+    observed: Sequence[Delayed],
+    design: Delayed,
+    exact_steps: int | None = None,
 ) -> list[Delayed]:
-    states, rotation = model.block_states(window.source.outputs), constant(model.rotation)
-    pairs = zip(window.blocks(), states, strict=True)
+    states, rotation = model.block_states(outputs), constant(model.rotation)
+    pairs = zip(observed, states, strict=True)
     return [delayed(_prepare_block)(*pair, design, rotation, exact_steps) for pair in pairs]
 
 
@@ -185,7 +191,7 @@ def _prepare_block(
     if exact_steps is not None:
         prepared = replace(prepared, residuals=bridge_before(prepared.residuals, exact_steps))
     skipped = ~prepared.fitted | np.isnan(prepared.values).all(axis=0)
-    return PreparedBlock(prepared, state["rows"] @ rotation, skipped, digest(observed))
+    return PreparedBlock(prepared, state["rows"] @ rotation, skipped)
 
 
 def _project(decoupling: mixgp.Decoupling, block: PreparedBlock, index: int) -> mixgp.Summary:
@@ -237,11 +243,11 @@ def _mix_and_calibrate(
     return arrays, sums
 
 
-def _count(block: PreparedBlock) -> Census:
+def _count(observed: Observed, block: PreparedBlock) -> Census:
     prepared = block.prepared
     seen = np.isfinite(prepared.values[:, ~prepared.fitted]).sum(axis=0)
     return Census(
-        [block.digest],
+        [digest(observed)],
         bool((prepared.values < 0).any()),
         int(prepared.screened.sum()),
         [np.flatnonzero(block.skipped)],

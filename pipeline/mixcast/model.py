@@ -1,6 +1,6 @@
 """A fitted model: what all outputs share, and where each output's own state is kept."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, fields
 from typing import Any
 
@@ -18,7 +18,8 @@ from mixcast.stages.infer import Process
 from mixcast.stages.inputs import State
 from mixcast.stages.prepare import Recipe
 from mixcast.store.models import SavedModel
-from mixcast.tasks import constant
+from mixcast.store.schema import placeholder
+from mixcast.tasks import assemble, constant
 
 
 @dataclass(frozen=True)
@@ -116,6 +117,18 @@ class HeldStates:
     """The states of a model that was not saved, on (*output dims, ...)."""
 
     arrays: Mapping[str, NDArray]
+
+    @classmethod
+    def of(
+        cls, written: Sequence[Any], outputs: Outputs, shapes: Mapping[str, Any]
+    ) -> "HeldStates":
+        """From the blocks that a `Collector` handed back, and each array's own shape and dtype."""
+        sizes = dict(zip(outputs.dims, outputs.shape, strict=True))
+        blanks = {
+            name: placeholder(sizes | {f"axis {at}": size for at, size in enumerate(shape)}, dtype)
+            for name, (shape, dtype) in shapes.items()
+        }
+        return cls(assemble(written, blanks))
 
     def read(self, region: Mapping[str, NDArray]) -> State:
         mesh, size = np.ix_(*region.values()), int(np.prod([len(at) for at in region.values()]))

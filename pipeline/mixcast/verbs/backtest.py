@@ -13,7 +13,7 @@ import xarray as xr
 from mixcast.cluster import Runner
 from mixcast.errors import InputError
 from mixcast.feed import Feed, open_data
-from mixcast.fitting import fit, history_window, model_settings
+from mixcast.fitting import fit
 from mixcast.job import Conditioned, Issue, condition
 from mixcast.model import Model
 from mixcast.product import Product
@@ -28,6 +28,7 @@ from mixcast.store.places import redact
 from mixcast.store.root import open_dataset
 from mixcast.store.schema import records
 from mixcast.tasks import Workspace, open_workspace
+from mixcast.terms import history_window, model_settings
 from mixcast.verbs.common import (
     cpu_seconds,
     horizon_steps,

@@ -13,7 +13,7 @@ from numpy.typing import NDArray
 
 import mixgp
 from mixcast.feed import Feed, open_data
-from mixcast.fitting import fit, model_settings
+from mixcast.fitting import fit
 from mixcast.job import PreparedBlock, prepare_blocks, project_and_infer
 from mixcast.model import Model
 from mixcast.records import contents_of, require_same, versions
@@ -28,6 +28,7 @@ from mixcast.store.places import redact
 from mixcast.store.root import open_dataset
 from mixcast.store.schema import RECORD, filled_template, with_values
 from mixcast.tasks import Collector, assemble, constant, open_workspace
+from mixcast.terms import model_settings
 from mixcast.verbs.common import cpu_seconds, optional, passing_model_store
 
 _NODES, _WEIGHTS = np.polynomial.hermite_e.hermegauss(5)
@@ -114,7 +115,9 @@ def _fill_stretches(model: Model, feed: Feed, times: Any, writer: Any, runner: A
     smoothers = [constant(model.process.decoupling(window.steps, None)) for window in windows]
 
     def inferred(at: int, exact_steps: int | None = None) -> Delayed:
-        blocks = prepare_blocks(model, windows[at], designs[at], exact_steps)
+        blocks = prepare_blocks(
+            model, source.outputs, windows[at].blocks(), designs[at], exact_steps
+        )
         return project_and_infer(smoothers[at], blocks, len(model.process.latents))[1]
 
     posteriors = list(
@@ -128,7 +131,7 @@ def _fill_stretches(model: Model, feed: Feed, times: Any, writer: Any, runner: A
     tasks = []
     for at, stretch in enumerate(stretches):
         rows = steps[stretch] - windows[at].known.first_step
-        blocks = prepare_blocks(model, windows[at], designs[at])
+        blocks = prepare_blocks(model, source.outputs, windows[at].blocks(), designs[at])
         observed = source.read_at(times[stretch])
         for block in source.outputs.blocks:
             pair = blocks[block.index], observed[block.index]

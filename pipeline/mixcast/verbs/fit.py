@@ -3,12 +3,13 @@
 from typing import Any
 
 from mixcast.feed import Feed, open_data
-from mixcast.fitting import fit, history_window
+from mixcast.fitting import fit
 from mixcast.model import Model
 from mixcast.settings import FitSettings
 from mixcast.store.models import model_store
 from mixcast.store.places import redact
 from mixcast.tasks import open_workspace
+from mixcast.terms import history_window
 from mixcast.verbs.common import cpu_seconds, horizon_steps, init_time_of, optional
 
 

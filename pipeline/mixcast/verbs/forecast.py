@@ -11,7 +11,7 @@ import xarray as xr
 
 from mixcast.errors import InputError, TryAgainError
 from mixcast.feed import Feed, open_data
-from mixcast.fitting import fit, history_window, identify, model_settings
+from mixcast.fitting import fit
 from mixcast.job import Issue, condition
 from mixcast.jobfile import flag
 from mixcast.model import Model, mixing_digest
@@ -25,6 +25,7 @@ from mixcast.store.forecasts import ForecastStore, forecast_store, open_issue
 from mixcast.store.models import model_store, open_model
 from mixcast.store.places import redact
 from mixcast.tasks import Workspace, open_workspace
+from mixcast.terms import history_window, identify, model_settings
 from mixcast.verbs.common import (
     cpu_seconds,
     horizon_steps,
