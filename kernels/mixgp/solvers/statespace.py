@@ -57,7 +57,7 @@ def _transitions(rates: list[complex], orders: list[int], times: Array) -> Array
 class Chain:
     """A Kalman filter's covariances along rising times. Infinite noise marks a time unobserved.
 
-    Given `rows` of values, it prepares for a gradient: it sweeps forward through them, in place, and
+    Given `rows` of values, it prepares for a gradient: it sweeps forward through them in place, and
     `g` has a row for each parameter after the kernel's own. Those may need a state more a term.
     """
 
