@@ -21,14 +21,17 @@ MOST_LATENTS = 16
 _HELD_OUT = 0.25  # of the history, and at most a year
 _TRIAL_OUTPUTS = 32
 _TRIAL_ORIGINS = 200
-_MARGIN = 0.01  # by which a candidate must beat the first, which tames large values best
+_MARGIN = 0.01  # by which a candidate must beat the first
 _FEWEST_YEARS = 1.8  # for a yearly mean to be tried
 _FEWEST_WEEKS = 20  # for a weekly one; until then the kernel does it alone
 
 
-def choose_recipe(panel: Observed, known: Known, context: int, settings: Modelling) -> Recipe:
-    """Settle what the settings leave open."""
-    recent, most = spans.kernel_steps(context), panel.values.shape[1] // 2
+def choose_recipe(
+    panel: Observed, known: Known, context: int, settings: Modelling, filling: bool = False
+) -> Recipe:
+    """Settle what the settings leave open. For `filling`, all of the history counts alike."""
+    recent = len(panel.values) if filling else spans.kernel_steps(context)
+    most = panel.values.shape[1] // 2
     _check_bounds(panel.values[-recent:], settings.bounds)
     if settings.plain:
         latents = min(30, most) if settings.latents is None else settings.latents
@@ -49,14 +52,17 @@ def choose_recipe(panel: Observed, known: Known, context: int, settings: Modelli
 
     def with_annual(recipe: Recipe, annual: bool) -> Recipe:
         # A mean that knows nothing of the time of year must follow it, by forgetting.
-        forgets = year and "week" in known.periods and not (annual or driven)
+        forgets = year and "week" in known.periods and not (annual or driven or filling)
         return replace(recipe, annual=annual, half_life=year / 3 if year and forgets else None)
 
     trial = _Trial(panel, known, context)
     transforms = _transforms(panel, settings)
+    if filling:  # a filled value is a mean, which a transform can bias
+        transforms.sort(key=lambda name: name != "none")
     recipe = with_annual(replace(first, transform=transforms[0]), bool(settings.annual and year))
     if settings.annual is None and steps >= _FEWEST_YEARS * (year or np.inf):
-        recipe = trial.best([recipe, with_annual(recipe, True)])
+        both = [recipe, with_annual(recipe, True)]
+        recipe = trial.best(both if recipe.half_life else both[::-1])
     recipe = trial.best([replace(recipe, transform=transform) for transform in transforms])
     if settings.latents is not None:
         return replace(recipe, latents=settings.latents)

@@ -13,7 +13,8 @@ from mixcast.stages.network import DECILES, MEDIAN, pinball, train
 
 _MOST_STEPS = 1_400
 _LONG_HISTORY = 600  # in spells
-_FLATTERY = 4.0  # in spells
+_FLATTERY = 5.7  # in spells
+_TOGETHER = 0.96  # the errors of the networks' average, over those of one that was held out
 _FEWEST_ROWS = 200
 _MOST_CHECKED = 10_000
 _MANY_OUTPUTS = 5_000
@@ -124,4 +125,9 @@ def _stretch(deciles: NDArray, targets: NDArray, spells: float) -> NDArray:
         tails.append(np.append(tail, 3 * tail[-1]))
     # The mean and the kernels were fitted to these same steps, which flatters a short history.
     flattery = min(1 + _FLATTERY / spells, 1.5)
-    return width * flattery * np.concatenate([tails[0][::-1], np.ones(len(DECILES)), tails[1]])
+    return (
+        _TOGETHER
+        * width
+        * flattery
+        * np.concatenate([tails[0][::-1], np.ones(len(DECILES)), tails[1]])
+    )

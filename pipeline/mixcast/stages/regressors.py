@@ -25,6 +25,9 @@ def calendar(known: Known, weekly: bool, annual: bool) -> list[NDArray]:
         columns.append(_hats((known.weekday + known.day_fraction) / 7, 7 * hours))
     if annual:
         columns.append(_products(_daily(known, 5), _harmonics(known.year_fraction, 3)))
+    if weekly and annual:
+        weekend = (known.weekday >= 5)[:, None] * _daily(known, 2)
+        columns.append(_products(weekend, _harmonics(known.year_fraction, 2)))
     return columns
 
 
@@ -63,6 +66,7 @@ def shared_covariates(known: Known, summary: dict[str, NDArray]) -> list[NDArray
         *columns,
         _products(np.hstack([each, np.abs(each) / 2]), _daily(known, 1)[:, 1:]),
         _products(_hinges(leading, _COARSE_KNOTS), resting),
+        _hinges(_centred(leading, 2), _FINE_KNOTS),
     ]
 
 

@@ -29,8 +29,8 @@ def _about_the_median(values: NDArray, _: Bounds) -> tuple[NDArray, NDArray]:
 
 def _above_zero(values: NDArray, _: Bounds) -> tuple[NDArray, NDArray]:
     """asinh is the logarithm for all usual values then, and stays finite should one reach zero."""
-    small, usual = column_quantiles(np.where(values > 0, values, np.nan), [0.02, 0.5])
-    return np.zeros_like(small), np.where(small > 0, np.maximum(small / 3, usual / 100), 1)
+    (small,) = column_quantiles(np.where(values > 0, values, np.nan), [0.25])
+    return np.zeros_like(small), np.where(small > 0, small / 2.5, 1)
 
 
 def _between_bounds(values: NDArray, bounds: Bounds) -> tuple[NDArray, NDArray]:
