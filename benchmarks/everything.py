@@ -9,7 +9,7 @@ import tempfile
 import time
 from collections.abc import Iterator
 from pathlib import Path
-from typing import Any, get_args
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -17,9 +17,8 @@ import xarray as xr
 from measure import MIXCAST, run, synthetic_store
 
 import mixcast
+from mixcast.families import FAMILIES
 from mixcast.jobfile import flag
-from mixcast.settings import Family
-from mixcast.stages.families import FAMILIES
 
 STEPS, CONTEXT = 2880, 1344
 SHAPES = {
@@ -50,7 +49,7 @@ def cases(data: Path, folder: Path, outputs: int, most_values: float) -> Iterato
     table = xr.open_zarr(plain, consolidated=False)["load"][: 10**7 // outputs].to_dataframe()
     table.to_parquet(folder / "table.parquet")
     yield "ingest", "ingest", folder / "table.parquet", {"output_column": "node"}
-    for family in get_args(Family)[1:]:
+    for family in list(FAMILIES)[1:]:
         if outputs <= FAMILIES[family].most_outputs:
             yield f"--family {family}", "forecast", plain, horizon | {"family": family}
     members = np.random.default_rng(0).integers(outputs, size=(500, 20))

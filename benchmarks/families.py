@@ -12,7 +12,7 @@ from pathlib import Path
 import xarray as xr
 
 import mixcast
-from mixcast.stages.families import FAMILIES
+from mixcast.families import FAMILIES
 
 CASES = {
     "demand": ("us_demand.nc", "America/Chicago"),

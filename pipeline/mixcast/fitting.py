@@ -17,14 +17,20 @@ from numpy.typing import NDArray
 
 import mixgp
 from mixcast.errors import InputError
+from mixcast.families import FAMILIES
 from mixcast.feed import Feed, Window, digest
 from mixcast.model import About, HeldStates, Model, mixing_digest
 from mixcast.settings import Modelling
 from mixcast.sources import Stamp
-from mixcast.stages.coupled import MOST_COUPLED, coupled
+from mixcast.stages.coupled import MOST_COUPLED, coupled, fit_unmixing
 from mixcast.stages.ensemble import conclude, ensemble_size, train_member
-from mixcast.stages.families import FAMILIES
-from mixcast.stages.infer import Process, fit_kernel, fit_to_forecasts, starting_kernel
+from mixcast.stages.infer import (
+    Process,
+    fit_kernel,
+    fit_separable,
+    fit_to_forecasts,
+    starting_kernel,
+)
 from mixcast.stages.inputs import Observed
 from mixcast.stages.panel import PANEL_SIZE, explore, learn_block
 from mixcast.stages.past import past_origins, review
@@ -129,8 +135,8 @@ class _Graph:
         known, context, seed = self.window.known, self.context, self.settings.seed
         family, series = FAMILIES[self.settings.family], panel.series_to_fit(basis)
         latents, private = series[0], series[1]
-        if family.fit_jointly:
-            return delayed(family.fit_jointly)(constant(start), latents, private, context, seed)
+        if family.one_kernel:
+            return delayed(fit_separable)(constant(start), latents, private, context, seed)
 
         def fitted(
             values: Delayed, cold: mixgp.Kernel, warm: mixgp.Kernel | None = None
@@ -142,12 +148,18 @@ class _Graph:
 
         earlier = dict(enumerate(last.latents if last else ()))
         kernels = tuple(fitted(latents[:, [at]], start, earlier.get(at)) for at in range(count))
-        rest = fitted(private, family.private or start, last.private if last else None)
+        cold = mixgp.parse_kernel(family.private) if family.private else start
+        rest = fitted(private, cold, last.private if last else None)
         process = delayed(Process)(kernels, rest)
         if not (family.coupling and count):
             return process
-        unmixing, unmixed = delayed(family.coupling.fit, nout=2)(
-            process, latents, known.first_step + self.window.steps, known.periods, context
+        unmixing, unmixed = delayed(fit_unmixing, nout=2)(
+            constant(family.coupling),
+            process,
+            latents,
+            known.first_step + self.window.steps,
+            known.periods,
+            context,
         )
         kernels = tuple(fitted(unmixed[:, [at]], start) for at in range(min(count, MOST_COUPLED)))
         return delayed(coupled)(process, unmixing, kernels)
@@ -171,7 +183,7 @@ class _Graph:
     def mixing(self) -> Any:
         """As a sparse (latents, outputs) matrix, unless it is to be learned."""
         outputs = self.feed.source.outputs
-        if self.settings.family == "igp":
+        if FAMILIES[self.settings.family].identity_basis:
             import scipy.sparse
 
             return scipy.sparse.eye_array(outputs.size, format="csc")

@@ -10,6 +10,8 @@ from zoneinfo import ZoneInfo
 
 from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field, model_validator
 
+from mixcast.families import FAMILIES
+
 DEFAULT_QUANTILES = (0.05, 0.1, 0.2, 0.3, 0.4, 0.5, 0.6, 0.7, 0.8, 0.9, 0.95)
 
 
@@ -67,7 +69,6 @@ Duration = Annotated[Any, Shown("DURATION")]
 Data = Annotated[Any, BeforeValidator(_path_as_text), Shown("PATH")]
 Place = Annotated[str, BeforeValidator(_path_as_text), Field(min_length=1)]
 Names = Annotated[tuple[str, ...], BeforeValidator(_as_tuple), Shown("NAME", repeats=True)]
-Family = Literal["slfm", "oilmm", "ilmm", "separable", "igp", "time-varying", "convolutional"]
 
 
 class Settings(BaseModel):
@@ -163,7 +164,9 @@ class Preparing(Settings):
 class Modelling(Preparing):
     title = "The model"
 
-    family: Family = Field("slfm", description="How the outputs are related.")
+    family: Literal[*FAMILIES] = Field(  # type: ignore[valid-type]
+        "slfm", description="How the outputs are related."
+    )
     mixing: Data = Field(
         None, description="A mixing matrix H to use as given: a NetCDF on (outputs, latent)."
     )

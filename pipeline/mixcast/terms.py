@@ -5,13 +5,13 @@ import json
 from typing import Any
 
 from mixcast.errors import InputError
+from mixcast.families import check_family
 from mixcast.feed import Feed, Window
 from mixcast.model import mixing_digest
 from mixcast.settings import Modelling
 from mixcast.sources import Stamp
 from mixcast.sources.durations import duration_text
 from mixcast.stages import spans
-from mixcast.stages.families import check_family
 
 _FEWEST_STEPS = 12
 

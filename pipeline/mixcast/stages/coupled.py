@@ -4,43 +4,42 @@ The basis U and the private kernel stay. With H = U A for a square A, only the f
 are coupled, so the cost does not depend on the number of outputs.
 """
 
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
 import mixgp
+from mixcast.families import Coupling
 from mixcast.stages.infer import Process
 from mixcast.stages.project import bridge
 
 MOST_COUPLED = 8
 
 
-@dataclass(frozen=True)
-class Coupling:
-    """The form of A."""
-
-    lags: tuple[int, ...] = (0,)
-    harmonics: int = 0  # of the shortest cycle
-
-    def fit(
-        self, process: Process, series: NDArray, end: int, periods: dict[str, float], context: int
-    ) -> tuple[mixgp.Unmixing | None, NDArray]:
-        """A, from projections that stop before step `end`; and the latents that it finds."""
-        series = series[:, :MOST_COUPLED]
-        filled, reach = bridge(series), min(context, len(series)) // 8
-        if not filled[reach:].any(axis=0).all():
-            return None, series
-        unmixing = mixgp.Unmixing.fit(
-            filled,
-            process.latents[:MOST_COUPLED],
-            [lag for lag in self.lags if lag <= reach],
-            mixgp.Harmonics(min(periods.values(), default=1.0), self.harmonics),
-            end - len(series),
-            context,
-        )
-        return unmixing, np.where(np.isnan(series), np.nan, unmixing.unmix(filled))
+def fit_unmixing(
+    coupling: Coupling,
+    process: Process,
+    series: NDArray,
+    end: int,
+    periods: dict[str, float],
+    context: int,
+) -> tuple[mixgp.Unmixing | None, NDArray]:
+    """A, from projections that stop before step `end`; and the latents that it finds."""
+    series = series[:, :MOST_COUPLED]
+    filled, reach = bridge(series), min(context, len(series)) // 8
+    if not filled[reach:].any(axis=0).all():
+        return None, series
+    unmixing = mixgp.Unmixing.fit(
+        filled,
+        process.latents[:MOST_COUPLED],
+        [lag for lag in coupling.lags if lag <= reach],
+        mixgp.Harmonics(min(periods.values(), default=1.0), coupling.harmonics),
+        end - len(series),
+        context,
+    )
+    return unmixing, np.where(np.isnan(series), np.nan, unmixing.unmix(filled))
 
 
 def coupled(

@@ -117,6 +117,23 @@ def fit_to_forecasts(start: Kernel, series: NDArray, context: int, span: int, se
     return mixgp.scaled(fitted, typical**2)
 
 
+def fit_separable(
+    start: Kernel, latents: NDArray, private: NDArray, context: int, seed: int
+) -> Process:
+    """One kernel in time for every direction, which differ only in their variance."""
+    sizes = [_roughness(series) for series in (*latents.T, private)]
+    alike = np.hstack([latents / sizes[:-1], private[:, : latents.shape[1] + 1] / sizes[-1]])
+    kernel = fit_kernel(start, alike, context, seed)
+    *shared, rest = (mixgp.scaled(kernel, size**2) for size in sizes)
+    return Process(tuple(shared), rest)
+
+
+def _roughness(series: NDArray) -> float:
+    steps = np.diff(series, axis=0)
+    steps = steps[np.isfinite(steps)]
+    return max(float(steps.std()) if steps.size else 0.0, 1e-6)
+
+
 def private_series(completed: NDArray, seen: NDArray, rows: NDArray, latents: NDArray) -> NDArray:
     """What the latents leave of a panel's outputs, NaN in gaps, at the private kernel's scale."""
     varying = completed.std(axis=0) > 0
