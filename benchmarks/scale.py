@@ -36,23 +36,20 @@ def main() -> None:
                 options.data, outputs, options.steps, CHUNKS[chunking], options.missing
             )
             summing = run(sys.executable, "-c", SUM, store)
-            print(
-                f"{store.name}\n  {'Dask sums it':<28}{summing}, {float(summing.stdout):.2f} s once started"
-            )
+            floors = summing.seconds, float(summing.stdout)
+            print(f"{store.name}\n  {'Dask sums it':<28}{summing}, {floors[1]:.2f} s once started")
             for workers in options.workers:
-                compare(store, workers, summing.seconds, options.stages)
+                compare(store, workers, floors, options.stages)
 
 
-def compare(store: Path, workers: int, floor: float, stages: bool) -> None:
+def compare(store: Path, workers: int, floors: tuple[float, float], stages: bool) -> None:
     with tempfile.TemporaryDirectory(dir=store.parent) as folder:
         job = [*MIXCAST, "forecast", store, "--horizon", "48h", "--model", f"{folder}/model"]
         job += ["--refit-after", "30d", "--cluster", "local", "--workers", workers]
         for name in ("fit and forecast", "from the model"):
             result = run(*job, "--out", f"{folder}/{name}")
-            print(
-                f"  {f'{name}, {workers} workers':<28}{result}, {result.seconds / floor:.1f}x",
-                flush=True,
-            )
+            ratios = " and ".join(f"{result.seconds / floor:.1f}x" for floor in floors)
+            print(f"  {f'{name}, {workers} workers':<28}{result}, {ratios}", flush=True)
             if stages:
                 print(result.stderr)
 
