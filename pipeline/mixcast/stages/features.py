@@ -14,7 +14,7 @@ from mixcast.stages.inputs import Known
 _DECAY = 0.88  # a cycle, of an error's weight in the unit
 _PRIOR = 0.02  # the weight in the unit of the process's own spread
 
-NOISE = {"level": 0.3, "spread": 0.2, "clock": 0.05, "year": 0.6}
+NOISE = {"level": 0.22, "spread": 0.2, "clock": 0.05, "year": 0.6}
 """The kinds of feature, and the noise that each is trained under when the history is long."""
 
 
@@ -53,7 +53,13 @@ def describe(
     view = _View(cases.mirrored() if mirrored else cases, leads)
     valid = cases.origins[:, None] + 1 + leads
     groups = {
-        "level": [*view.same_phase(known, valid), *view.recent_range(), *view.path(), *view.bias()],
+        "level": [
+            *view.same_phase(known, valid),
+            *view.recent_range(),
+            *view.path(),
+            *view.bias(),
+            *view.last_cycle(),
+        ],
         "spread": view.volatility(),
         "clock": [*_clock(known, cases.origins[:, None], valid), *cases.loadings.T[..., None]],
         "year": _circle(known.year_fraction, valid) if yearly else [],
@@ -172,6 +178,20 @@ class _View:
         latest += [_mean(errors[:, -1, quarter:]), *by_cycle.T[-2:], 2 * _mean(by_cycle)]
         profiles = (errors[:, -1], errors[:, -2], 2 * _mean(errors[:, -7:], 1))
         return [it[:, None] for it in latest] + [self.at(it, self.phase) for it in profiles]
+
+    def last_cycle(self) -> list[NDArray]:
+        """How it differed from the cycles before it, a quarter at a time, and how it ended."""
+        values, ahead = self.cases.values, self.cases.forecast[:, : self.season]
+        last, levels = values[:, -1], _mean(values)
+        unusual = last - np.sort(values[:, -7:].transpose(0, 2, 1))[..., 3]
+        quarters = np.eye(4, dtype=np.float32)[np.arange(self.season) * 4 // self.season]
+        quarters /= max(self.season / 4, 1)
+        columns = [*(unusual @ quarters).T, *(self.errors[:, -1] @ quarters).T[:3], unusual[:, -1]]
+        columns += [last[:, -1] - it for it in (last[:, -min(2, self.season)], values[:, -2, -1])]
+        columns += [levels[:, -1] - _mean(levels[:, -count:-1]) for count in (2, 7, self.cycles)]
+        swings = values[:, -7:].std(axis=2)
+        columns += [swings[:, -1] - it for it in (ahead.std(axis=1), _mean(swings))]
+        return [column[:, None] for column in columns]
 
     def volatility(self) -> list[NDArray]:
         surprises, cycles = 3 * np.abs(self.cases.surprises), self.by_cycle
