@@ -10,6 +10,7 @@ from mixcast.stages import regressors
 from mixcast.stages.inputs import Known, State
 
 _GAP_ROUNDS = 3
+_FEW_GAPS = 0.02  # the share of the history up to which one round is enough
 
 
 @dataclass(frozen=True)
@@ -23,16 +24,17 @@ class Regression:
     def learn(self, values: NDArray, covariates: NDArray | None) -> State:
         """Coefficients for a block (window, outputs), given its outputs' own covariates."""
         steps, gaps = len(values), np.isnan(values)
-        level = np.nansum(values, axis=0) / np.maximum(steps - gaps.sum(axis=0), 1).astype("f")
+        missing = gaps.sum(axis=0)
+        level = np.nansum(values, axis=0) / np.maximum(steps - missing, 1).astype("f")
         centred = np.where(gaps, 0, values - level)
         if covariates is None:
             state = {"mean": self._solve(centred)}
             # Gaps are filled with the fit, again and again, which tends to the fit without them.
-            gappy = np.flatnonzero(gaps.any(axis=0))
-            for _ in range(_GAP_ROUNDS if len(gappy) else 0):
-                fitted = self.matrix[:steps] @ state["mean"][gappy].T
-                filled = np.where(gaps[:, gappy], fitted, centred[:, gappy])
-                state["mean"][gappy] = self._solve(filled)
+            rounds = np.where(missing > _FEW_GAPS * steps, _GAP_ROUNDS, missing > 0)
+            for done in range(rounds.max()):
+                due = slice(None) if (rounds > done).all() else np.flatnonzero(rounds > done)
+                fitted = self.matrix[:steps] @ state["mean"][due].T
+                state["mean"][due] = self._solve(np.where(gaps[:, due], fitted, centred[:, due]))
         else:
             centre, spread = regressors.moments(covariates[:steps])
             state = {"own_centre": centre, "own_spread": spread}
