@@ -11,6 +11,7 @@ import socket
 import time
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Iterator
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import AbstractContextManager, contextmanager, suppress
 from dataclasses import dataclass
 from datetime import UTC, datetime
@@ -21,6 +22,7 @@ from typing import Any, BinaryIO
 from mixcast.errors import InputError, TryAgainError
 
 Location = str | os.PathLike[str]
+_SYNCS_AT_ONCE = 16
 
 ROOT = "zarr.json"
 PRIVATE = ".mixcast"
@@ -220,8 +222,8 @@ class _DiskLock(Lock):
             folder.mkdir(exist_ok=True)
         for old, new in moves.items():
             (top / old).replace(top / new)
-        for folder in folders:
-            _sync(folder)
+        with ThreadPoolExecutor(_SYNCS_AT_ONCE) as pool:  # so that they share the disk's flushes
+            list(pool.map(_sync, folders))
 
     def commit(self, root: bytes, aside: str) -> None:
         self.disk.write(aside, root)
