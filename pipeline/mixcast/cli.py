@@ -108,6 +108,8 @@ def _command(verb: str) -> Callable[..., None]:
             shared = verb != "forecast" and str(source).endswith(".toml")
             why = " A schedule's own out is kept for its forecasts." if shared else ""
             raise mixcast.InputError(f"--out is missing: say where to write the result.{why}")
+        if getattr(settings, "cluster", None) == "local":
+            importlib.import_module("mixcast.cluster.spawning").give_workers_a_head_start()
         module = importlib.import_module(f"mixcast.verbs.{verb}")
         result = module.run(data, settings)
         print(json.dumps(result, indent=2) if as_json else module.describe(result, settings))
