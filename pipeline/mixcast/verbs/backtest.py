@@ -135,8 +135,8 @@ class _Plan:
     product: Product
     settings: BacktestSettings
 
-    def runs(self, times: Any, source: Source, forgets: bool = False) -> list[Any]:
-        """The times, split wherever a model grows too old: sooner if its mean follows the year."""
+    def runs(self, times: Any, source: Source) -> list[Any]:
+        """The times, split wherever a model grows too old."""
         life, year = (
             model_life(source, self.settings.refit_after),
             source.clock.periods.get("year", 1),
@@ -144,7 +144,7 @@ class _Plan:
         steps, starts = source.clock.step_of(times), [0]
         for index in range(1, len(steps)):
             fitted = steps[starts[-1]]
-            usual = min(fitted - self.first_step, max(year / 2 if forgets else year, 12))
+            usual = min(fitted - self.first_step, max(year, 12))
             if steps[index] - fitted >= (usual if life is None else life):
                 starts.append(index)
         return np.split(times, starts[1:])
@@ -155,10 +155,9 @@ class _Plan:
         """As on a schedule, a model is replaced when it is old or meets a new output."""
         done: list[Conditioned] = []
         while len(done) < len(self.times):
-            times = self.times[len(done) :]
+            times = self.runs(self.times[len(done) :], feed.source)[0]
             with passing_model_store(store) as models:
                 model = fit(feed, times[0], self.horizon, self.settings, workspace, models)
-            times = self.runs(times, feed.source, model.recipe.half_life is not None)[0]
             run = self._first_passes(times, model, feed, workspace.runner)
             done += [next(run), *takewhile(lambda each: not each.census.unfitted, run)]
         return done
