@@ -112,7 +112,8 @@ class _Graph:
     def prepare(self) -> Delayed:
         observed, known = self.window.sample(self.sample), constant(self.window.known)
         given = self._given(self.sample)
-        return delayed(explore)(observed, known, given, self.context, constant(self.settings))
+        settings, filling = constant(self.settings), not (self.calibrated or self.settings.plain)
+        return delayed(explore)(observed, known, given, self.context, settings, filling)
 
     def project(self, panel: Delayed, writer: Any) -> Delayed:
         outputs, shared = (

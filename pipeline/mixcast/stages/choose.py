@@ -57,8 +57,8 @@ def choose_recipe(
 
     trial = _Trial(panel, known, context)
     transforms = _transforms(panel, settings)
-    if filling:  # a filled value is a mean, which a transform can bias
-        transforms.sort(key=lambda name: name != "none")
+    if filling and settings.transform == "auto":
+        transforms = ["none"]  # a filled value is a mean, which a transform would bias
     recipe = with_annual(replace(first, transform=transforms[0]), bool(settings.annual and year))
     if settings.annual is None and steps >= _FEWEST_YEARS * (year or np.inf):
         both = [recipe, with_annual(recipe, True)]

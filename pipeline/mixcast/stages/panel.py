@@ -6,7 +6,6 @@ import numpy as np
 from numpy.typing import NDArray
 
 from mixcast.settings import Modelling
-from mixcast.stages import spans
 from mixcast.stages.choose import choose_recipe
 from mixcast.stages.infer import private_series
 from mixcast.stages.inputs import Known, Observed, State, Vintages
@@ -46,13 +45,18 @@ class Panel:
 
 
 def explore(
-    observed: Observed, known: Known, mixing: NDArray | None, context: int, settings: Modelling
+    observed: Observed,
+    known: Known,
+    mixing: NDArray | None,
+    context: int,
+    settings: Modelling,
+    filling: bool,
 ) -> Panel:
     """Choose the recipe, and find what the outputs share."""
-    recipe = choose_recipe(observed, known, context, settings)
+    recipe = choose_recipe(observed, known, context, settings, filling)
     design = recipe.design(known)
-    prepared, recent = prepare(observed, design), spans.kernel_steps(context)
-    movements = find_movements(prepared.residuals, recipe.latents, known.season, recent)
+    prepared = prepare(observed, design)
+    movements = find_movements(prepared.residuals, recipe.latents, known.season, recipe.recent)
     rows, completed, _ = project(prepared.residuals, movements, _standardised(mixing, prepared))
     return Panel(design, movements, prepared, observed.covariates, rows, completed)
 
