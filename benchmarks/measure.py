@@ -37,7 +37,7 @@ def run(*line: object) -> Run:
 
     def watch() -> None:
         nonlocal peak
-        while not finished.wait(0.1):
+        while not finished.wait(0.25):
             with suppress(psutil.Error):
                 family = [process, *process.children(recursive=True)]
                 peak = max(peak, *(member.memory_info().rss for member in family))

@@ -20,6 +20,8 @@ from mixcast.tasks import Workspace
 if TYPE_CHECKING:
     from mixcast.sources.covariates import Covariates
 
+_SAMPLE_TASKS = 8
+
 
 @dataclass(frozen=True)
 class Window:
@@ -42,7 +44,14 @@ class Window:
         return [delayed(_observed)(*pair, length) for pair in zip(values, own, strict=True)]
 
     def sample(self, outputs: NDArray) -> Delayed:
-        values = self.source.sample(outputs, self.known.first_step, self.cutoff)
+        # Side by side, since a few outputs of a block can cost as much to read as all of it.
+        groups = np.array_split(outputs, min(len(self.source.outputs.blocks), _SAMPLE_TASKS))
+        parts = [
+            self.source.sample(some, self.known.first_step, self.cutoff)
+            for some in groups
+            if len(some)
+        ]
+        values = delayed(np.hstack)(parts)
         own = self.covariates.sample(outputs) if self.covariates else None
         return delayed(_observed)(values, own, len(self.known.weekday))
 

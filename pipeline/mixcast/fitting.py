@@ -33,7 +33,7 @@ from mixcast.stages.infer import (
 )
 from mixcast.stages.inputs import Observed
 from mixcast.stages.panel import PANEL_SIZE, explore, learn_block
-from mixcast.stages.past import past_origins, review
+from mixcast.stages.past import GROUPS, describe_group, gather_lessons, past_origins, review
 from mixcast.stages.prepare import Design
 from mixcast.stages.project import Movements, Projection, orthonormalise
 from mixcast.store.models import ModelStore
@@ -170,7 +170,9 @@ class _Graph:
         origins = past_origins(known, seed) if self.calibrated else np.arange(0)
         vintages = self.feed.vintages(known.first_step + origins, known.span, self.sample)
         past, placed = panel.past(basis, origins, vintages), process.starting_at(known.first_step)
-        lessons = delayed(review)(past, constant(placed), self.context, constant(self.settings))
+        reviewed = delayed(review)(past, constant(placed), self.context, constant(self.settings))
+        groups = [delayed(describe_group)(past, reviewed, number) for number in range(GROUPS)]
+        lessons = delayed(gather_lessons)(past, reviewed, groups)
         size = ensemble_size(self.feed.source.outputs.size) if self.calibrated else 0
         return delayed(conclude)(
             lessons, [delayed(train_member)(lessons, at, size, seed) for at in range(size)]

@@ -24,6 +24,9 @@ _OPTIONS = {
 _CONFIG = {
     "distributed.scheduler.http.routes": [],
     "distributed.worker.http.routes": [],
+    # A fit's few long tasks all start where the panel is, and must be shared out promptly.
+    "distributed.scheduler.work-stealing-interval": "50ms",
+    "distributed.scheduler.bandwidth": "1GB",
     "distributed.worker.profile.enabled": False,
     "distributed.admin.system-monitor.gil.enabled": False,
 }

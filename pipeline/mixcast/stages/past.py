@@ -17,6 +17,7 @@ from mixcast.stages.prepare import Design, Prepared
 from mixcast.stages.regressors import MEMORY_CYCLES
 from mixcast.stages.tracks import Tracker, Tracks
 
+GROUPS = 2  # of outputs, whose past forecasts are described in a task each
 _MOST_ORIGINS = 1_500
 _FEWEST_ORIGINS = 8
 _MOST_HINDCASTS = 2**22  # values held at once, which limits the outputs that are learned from
@@ -25,6 +26,10 @@ _ALIKE = 0.5
 _CASE_VALUES = 2**19  # of recent history, described at once
 _LEADS_A_CASE = 6
 _EMPHASIS = 0.5  # the power of an example's size that it is weighted by
+
+
+Draw = tuple[NDArray, NDArray, NDArray]
+"""Cases: for each, which origin, which output, and a few leads."""
 
 
 @dataclass(frozen=True)
@@ -54,12 +59,24 @@ def past_origins(known: Known, seed: int) -> NDArray:
     return np.union1d(alike, possible[: count - len(alike)])
 
 
-def review(past: Past, process: Process, context: int, settings: Modelling) -> Lessons:
-    """Learn the lags, and describe a sample of past forecasts for the networks to learn from."""
+@dataclass(frozen=True)
+class Review:
+    """What the latents say of the past origins, and which cases each group of outputs gives."""
+
+    calibration: Calibration
+    filters: Hindcaster
+    shared: NDArray
+    excess: NDArray
+    lagged: NDArray
+    groups: list[tuple[NDArray, list[Draw]]]
+
+
+def review(past: Past, process: Process, context: int, settings: Modelling) -> Review | None:
+    """Learn the lags, and draw a sample of past forecasts for the networks to learn from."""
     origins, known = past.origins, past.design.known
     varying = np.flatnonzero(np.fmax.reduce(np.abs(past.prepared.residuals)) > 0)
     if settings.plain or len(origins) < _FEWEST_ORIGINS or not len(varying):
-        return Lessons(Calibration())
+        return None
     rng = np.random.default_rng(settings.seed)
     context = min(context, 2 * len(past.series))
     tracker = Tracker.of(process, past.rows, context, known.span, known.season)
@@ -71,24 +88,54 @@ def review(past: Past, process: Process, context: int, settings: Modelling) -> L
 
     # Outputs take turns, a few at a time, so that memory does not grow with the panel.
     width = max(_MOST_HINDCASTS // (len(origins) * known.span), 1)
-    chosen = np.sort(rng.permutation(varying)[: 2 * width])
+    chosen = np.sort(rng.permutation(varying)[: GROUPS * width])
     cases = min(_MOST_CASES, 60 * len(origins), len(origins) * len(chosen) * -(-known.span // 3))
     cases = min(cases, 80 * _CASE_VALUES // (tracker.cycles * known.season))
-    parts = []
-    for some in np.array_split(chosen, -(-len(chosen) // width)):
-        prepared, rows = past.prepared.columns(some), past.rows[some]
-        completed = past.completed.take(some, axis=1)
-        tracks = tracker.tracks(prepared, completed, rows, excess, origins[0])
-        mean = filters.forecasts(completed, rows, shared, origins)
-        foreseen, steps = _as_foreseen(past, prepared, some)
-        paths = tracks.paths(foreseen, mean, lagged @ rows[:, : lagged.shape[2]].T, steps)
-        count = cases * len(some) // len(chosen)
-        parts += _examples(past, prepared.values, tracks, paths, count, yearly, rng)
-    examples = Examples.joined(parts)
-    if examples.upright.sum() < _FEWEST_ORIGINS:
+    groups = [
+        (some, _draws(past, tracker, len(some), cases * len(some) // len(chosen), rng))
+        for some in np.array_split(chosen, -(-len(chosen) // width))
+    ]
+    return Review(Calibration(vars(tracker), lags, yearly), filters, shared, excess, lagged, groups)
+
+
+def describe_group(past: Past, reviewed: Review | None, number: int) -> list[Examples]:
+    if reviewed is None or number >= len(reviewed.groups):
+        return []
+    (some, draws), calibration, lagged = (
+        reviewed.groups[number],
+        reviewed.calibration,
+        reviewed.lagged,
+    )
+    prepared, rows = past.prepared.columns(some), past.rows[some]
+    completed, tracker = past.completed.take(some, axis=1), Tracker(**calibration.tracker or {})
+    tracks = tracker.tracks(prepared, completed, rows, reviewed.excess, past.origins[0])
+    mean = reviewed.filters.forecasts(completed, rows, reviewed.shared, past.origins)
+    foreseen, steps = _as_foreseen(past, prepared, some)
+    paths = tracks.paths(foreseen, mean, lagged @ rows[:, : lagged.shape[2]].T, steps)
+    return _examples(past, prepared.values, tracks, paths, draws, calibration.yearly)
+
+
+def gather_lessons(past: Past, reviewed: Review | None, groups: list[list[Examples]]) -> Lessons:
+    parts, known = [part for group in groups for part in group], past.design.known
+    if reviewed is None or sum(part.upright.sum() for part in parts) < _FEWEST_ORIGINS:
         return Lessons(Calibration())
-    spells = max(float(np.ptp(origins) / np.sqrt(known.span * known.season)), 1.0)
-    return Lessons(Calibration(vars(tracker), lags, yearly), examples, spells)
+    spells = max(float(np.ptp(past.origins) / np.sqrt(known.span * known.season)), 1.0)
+    return Lessons(reviewed.calibration, Examples.joined(parts), spells)
+
+
+def _draws(
+    past: Past, tracker: Tracker, outputs: int, count: int, rng: np.random.Generator
+) -> list[Draw]:
+    batches = 3 * (1 + count * tracker.cycles * tracker.season // (3 * _CASE_VALUES))
+    size, span = -(-count // batches), past.design.known.span
+    return [
+        (
+            rng.integers(len(past.origins), size=size),
+            rng.integers(outputs, size=size),
+            rng.integers(span, size=(size, min(_LEADS_A_CASE, span))),
+        )
+        for _ in range(batches)
+    ]
 
 
 def _lags(
@@ -134,25 +181,13 @@ def _as_foreseen(past: Past, prepared: Prepared, outputs: NDArray) -> tuple[Prep
 
 
 def _examples(
-    past: Past,
-    values: NDArray,
-    tracks: Tracks,
-    paths: NDArray,
-    count: int,
-    yearly: bool,
-    rng: np.random.Generator,
+    past: Past, values: NDArray, tracks: Tracks, paths: NDArray, draws: list[Draw], yearly: bool
 ) -> list[Examples]:
     """Random cases at random leads. A third are turned upside down, which stretches the history."""
     known, parts = past.design.known, []
     typical = np.nansum(np.abs(tracks.errors), axis=1) / tracks.errors.shape[1] + 1e-30
-    batches = 3 * (1 + count * tracks.tracker.cycles * known.season // (3 * _CASE_VALUES))
-    for batch in range(batches):
-        size, mirrored = -(-count // batches), batch % 3 == 2
-        at, outputs = (
-            rng.integers(len(past.origins), size=size),
-            rng.integers(values.shape[1], size=size),
-        )
-        leads = rng.integers(known.span, size=(size, min(_LEADS_A_CASE, known.span)))
+    for batch, (at, outputs, leads) in enumerate(draws):
+        mirrored = batch % 3 == 2
         origins = past.origins[at]
         cases = tracks.cases(origins, outputs, paths[:, at, outputs])
         features = describe(cases, leads, known, yearly, mirrored)
