@@ -9,10 +9,12 @@ from dataclasses import dataclass, replace
 import numpy as np
 from numpy.typing import NDArray
 
+from mixcast.stages.hyperbolic import arcsinh
 from mixcast.stages.inputs import Known
 
 _DECAY = 0.88  # a cycle, of an error's weight in the unit
 _PRIOR = 0.02  # the weight in the unit of the process's own spread
+_CACHED_VALUES = 2**15
 
 NOISE = {"level": 0.22, "spread": 0.2, "clock": 0.05, "year": 0.6}
 """The kinds of feature, and the noise that each is trained under when the history is long."""
@@ -72,7 +74,8 @@ def describe(
     levels, spreads = np.split(matrix, np.cumsum([len(it) for it in groups.values()]))[:2]
     levels /= view.unit
     spreads[:] = 1.5 * np.log(spreads / view.unit + 0.05)
-    np.arcsinh(matrix.clip(-100, 100, out=matrix), out=matrix)
+    for some in np.array_split(matrix, 1 + matrix.size // _CACHED_VALUES):
+        some[:] = arcsinh(some.clip(-100, 100, out=some))
     return Features(matrix.reshape(len(kinds), -1).T, kinds, view.unit)
 
 

@@ -3,10 +3,13 @@
 Its outputs are the median and the logarithms of the gaps between deciles, so they never cross.
 """
 
-from itertools import pairwise
+import math
+from itertools import accumulate, pairwise
 
 import numpy as np
 from numpy.typing import NDArray
+
+from mixcast.stages.hyperbolic import sinh
 
 DECILES = np.arange(1, 10, dtype=np.float32) / 10
 MEDIAN = 4
@@ -17,6 +20,7 @@ _RATE = 5e-3
 _DECAY = 0.6
 _WARM_UP = 50
 _NOISE_BATCHES = 16
+_FARTHEST = 15.0
 
 # Row i says which deciles output i moves: all for the median, and those beyond it for a gap.
 _SUMS = np.triu(np.ones((9, 9), np.float32)) * (np.arange(9) > MEDIAN)[:, None]
@@ -30,7 +34,7 @@ class Network:
     def __init__(self, inputs: int, weights: NDArray | None = None) -> None:
         widths = (inputs, *_HIDDEN, len(DECILES))
         self._shapes = [*pairwise(widths), (inputs, len(DECILES)), *((it,) for it in widths[1:])]
-        self._ends = np.cumsum([np.prod(shape) for shape in self._shapes])
+        self._ends = list(accumulate(map(math.prod, self._shapes)))
         self.weights = np.zeros(self._ends[-1], np.float32) if weights is None else weights
         self.matrices, self.direct, self.biases = self._views(self.weights)
 
@@ -41,7 +45,7 @@ class Network:
         """Of the pinball loss, summed over deciles and over rows weighted by `importance`."""
         layers, parts = self._forward(features)
         slopes = parts.copy()
-        slopes[:, MEDIAN] = np.hypot(1, parts[:, MEDIAN])
+        slopes[:, MEDIAN] = np.sqrt(1 + parts[:, MEDIAN] ** 2)
         pull = ((parts @ _SUMS > targets[:, None]) - DECILES) * importance[:, None]
         pull = pull @ _SUMS.T * slopes
 
@@ -61,10 +65,10 @@ class Network:
         for matrix, bias in zip(self.matrices[:-1], self.biases, strict=False):
             layer = layers[-1] @ matrix
             layer += bias
-            layers.append(np.maximum(layer, 0, out=layer))
+            layers.append(layer.clip(0, np.inf, out=layer))  # faster than np.maximum
         raw = layers[-1] @ self.matrices[-1] + features @ self.direct + self.biases[-1]
         parts = np.exp(raw.clip(-9, 4, out=raw))
-        parts[:, MEDIAN] = np.sinh(np.maximum(raw[:, MEDIAN], -4))
+        parts[:, MEDIAN] = sinh(np.maximum(raw[:, MEDIAN], -4))
         return layers, parts
 
     def _views(self, vector: NDArray) -> tuple[list[NDArray], NDArray, list[NDArray]]:
@@ -101,6 +105,8 @@ def train(
     decay = np.full_like(network.weights, _DECAY)
     decay[-sum(map(len, network.biases)) :] = 0
 
+    # A target that the outputs cannot reach would pull the weights without end.
+    targets = targets.clip(-_FARTHEST, _FARTHEST)
     jitter = noise * rng.standard_normal((_NOISE_BATCHES * _BATCH, len(noise)), np.float32)
     centre = features[rows[::16]].mean(axis=0)
     jitter -= centre

@@ -186,6 +186,8 @@ def _examples(
     """Random cases at random leads. A third are turned upside down, which stretches the history."""
     known, parts = past.design.known, []
     typical = np.nansum(np.abs(tracks.errors), axis=1) / tracks.errors.shape[1] + 1e-30
+    moves = np.cumsum(np.abs(np.diff(values, axis=0, prepend=values[:1])) > 0, 0, np.int32)
+    reach = tracks.tracker.cycles * known.season
     for batch, (at, outputs, leads) in enumerate(draws):
         mirrored = batch % 3 == 2
         origins = past.origins[at]
@@ -193,8 +195,11 @@ def _examples(
         features = describe(cases, leads, known, yearly, mirrored)
         outcomes = values[origins[:, None] + 1 + leads, outputs[:, None]]
         errors = (outcomes - np.take_along_axis(cases.forecast, leads, 1)) / features.unit
-        # Forecasts from within a gap saw values that were filled in with hindsight.
-        usable = (~np.isnan(errors) & ~np.isnan(values[origins, outputs, None])).ravel()
+        # In a gap the process saw values filled in with hindsight, and in a wild stretch, held in.
+        faithful = np.abs(cases.values[:, -1, -1] - values[origins, outputs]) <= features.unit[:, 0]
+        # An output that stands still is always right, which would narrow the others' intervals.
+        moving = moves[origins, outputs] > moves[np.maximum(origins - reach, 0), outputs]
+        usable = (~np.isnan(errors) & (faithful & moving)[:, None]).ravel()
         targets = (-errors if mirrored else errors).ravel()[usable].astype(np.float32)
         origins = origins.repeat(leads.shape[1])[usable]
         importance = (features.unit / typical[outputs, None]).ravel()[usable] ** _EMPHASIS

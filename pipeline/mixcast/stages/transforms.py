@@ -7,11 +7,11 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy.special import expit, logit
 
+from mixcast.stages.hyperbolic import arcsinh, sinh
 from mixcast.stages.screen import column_quantiles
 
 Bounds = tuple[float, float]
 _MARGIN = 0.03  # keeps a value that lies on a bound at a finite distance
-_FARTHEST = 30.0  # keeps sinh finite
 
 
 @dataclass(frozen=True)
@@ -38,10 +38,6 @@ def _between_bounds(values: NDArray, bounds: Bounds) -> tuple[NDArray, NDArray]:
     return low, high - low
 
 
-def _sinh(values: NDArray) -> NDArray:
-    return np.sinh(np.clip(values, -_FARTHEST, _FARTHEST))
-
-
 def _logit(shares: NDArray) -> NDArray:
     return logit(_MARGIN + (1 - 2 * _MARGIN) * np.clip(shares, 0, 1))
 
@@ -52,7 +48,7 @@ def _expit(values: NDArray) -> NDArray:
 
 TRANSFORMS = {
     "none": Transform(_about_the_median, np.asarray, np.asarray),
-    "log": Transform(_above_zero, np.arcsinh, _sinh),
-    "asinh": Transform(_about_the_median, np.arcsinh, _sinh),
+    "log": Transform(_above_zero, arcsinh, sinh),
+    "asinh": Transform(_about_the_median, arcsinh, sinh),
     "logit": Transform(_between_bounds, _logit, _expit),
 }

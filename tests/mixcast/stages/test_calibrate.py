@@ -91,3 +91,12 @@ def test_bounds_hold_under_the_logit():
     issue = mixcast.forecast(hourly(shares), horizon=24, bounds=(0, 1), transform="logit")
     assert issue.forecast_quantile.min() == 0
     assert issue.forecast_quantile.max() == 1
+
+
+def test_outputs_that_fell_to_zero_long_ago_do_not_harm_the_others(make_load):
+    values = make_load(outputs=8, steps=24 * 130).values
+    stopped = values.copy()
+    stopped[24 * 20 :, :2] = 0
+    usual, beside_them = (backtest(it).isel(node=slice(2, None)) for it in (values, stopped))
+    assert beside_them.score_crps.mean() < 1.05 * usual.score_crps.mean()
+    assert 0.74 < beside_them.score_coverage.mean() < 0.86

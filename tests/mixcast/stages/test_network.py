@@ -1,5 +1,6 @@
 import numpy as np
 import pytest
+from scipy.stats import norm
 
 from mixcast.stages.network import DECILES, Network, pinball, train
 
@@ -32,3 +33,12 @@ def test_it_learns_a_shift_a_spread_and_a_skew():
     network = train(x, y, np.ones_like(y), np.zeros(2, "f"), np.arange(len(x)), 600, rng)
     truth = x[:, :1] - 3 - (x[:, 1:] - 1.5) * np.log(1 - DECILES)
     assert np.abs(network.deciles(x) - truth).mean() < 0.1
+
+
+def test_a_few_targets_out_of_reach_do_not_spoil_the_rest():
+    rng = np.random.default_rng(0)
+    x, y = rng.standard_normal((20_000, 3), np.float32), rng.standard_normal(20_000, np.float32)
+    x[:600, 0], y[:600] = 5, 1e4
+    network = train(x, y, np.ones_like(y), np.zeros(3, "f"), np.arange(len(x)), 600, rng)
+    assert np.abs(network.deciles(x[600:]) - norm.ppf(DECILES)).mean() < 0.1
+    assert network.deciles(x[:600]).max() < 30
