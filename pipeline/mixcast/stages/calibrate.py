@@ -91,7 +91,7 @@ def _calibrated(mixed: Mixed, strip: slice, outlook: Outlook, tracker: Tracker) 
     tracks = tracker.tracks(prepared, mixed.completed[:, strip], rows, outlook.excess, origin)
     lagged = outlook.lagged @ rows[:, : outlook.lagged.shape[1]].T
     steps = origin + 1 + np.arange(span)[None]
-    paths = tracks.paths(prepared, mixed.mean[None, :, strip], lagged, steps)[:, 0]
+    paths = tracks.paths(prepared, mixed.mean[None, :, strip], lagged[None], steps)[:, 0]
     cases = tracks.cases(np.full(len(rows), origin), np.arange(len(rows)), paths)
     leads = np.broadcast_to(np.arange(span), (len(rows), span))
     features = describe(cases, leads, outlook.known, calibration.yearly)

@@ -12,7 +12,7 @@ from mixcast.stages import regressors, screen, spans
 from mixcast.stages.hindcast import hindcaster
 from mixcast.stages.infer import Process, fit_to_forecasts, starting_kernel
 from mixcast.stages.inputs import Known, Observed
-from mixcast.stages.prepare import Prepared, Recipe, prepare
+from mixcast.stages.prepare import Design, Prepared, Recipe, prepare
 from mixcast.stages.project import bridge
 
 log = logging.getLogger(__name__)
@@ -117,6 +117,7 @@ class _Trial:
         origins = np.arange(self.split - 1, steps - known.span)
         self.origins = np.random.default_rng(0).permutation(origins)[:_TRIAL_ORIGINS]
         self.errors: dict[tuple[str, bool], NDArray] = {}
+        self.designs: dict[bool, list[Design]] = {}
 
     def best(self, candidates: list[Recipe]) -> Recipe:
         if len(candidates) == 1 or len(self.origins) < 2:
@@ -134,10 +135,12 @@ class _Trial:
         """Each output's absolute error."""
         if (key := (recipe.transform, recipe.annual)) in self.errors:
             return self.errors[key]
-        known, design = self.known, recipe.design(self.known)
-        earlier = np.arange(self.split)
-        fitted = prepare(self.sample.at(earlier), recipe.design(known.at(earlier)))
-        prepared = prepare(self.sample, design, fitted.state)
+        known, earlier = self.known, np.arange(self.split)
+        if recipe.annual not in self.designs:  # transforms share a regression, and its factors
+            self.designs[recipe.annual] = [recipe.design(it) for it in (known.at(earlier), known)]
+        part, whole = (replace(it, recipe=recipe) for it in self.designs[recipe.annual])
+        fitted = prepare(self.sample.at(earlier), part)
+        prepared = prepare(self.sample, whole, fitted.state)
         series = fitted.residuals[-recipe.recent :]
         kernel = fit_to_forecasts(
             starting_kernel(known.periods), series, self.memory, known.span, 0

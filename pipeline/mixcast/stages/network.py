@@ -14,7 +14,7 @@ from mixcast.stages.hyperbolic import sinh
 DECILES = np.arange(1, 10, dtype=np.float32) / 10
 MEDIAN = 4
 
-_HIDDEN = (96, 48)
+_HIDDEN = (64, 32)
 _BATCH = 512
 _RATE = 5e-3
 _DECAY = 0.6

@@ -89,7 +89,9 @@ class Prepared:
         """Residuals (..., steps, outputs) at these steps of the window or span, in data units."""
         standard = TRANSFORMS[self.transform].inverse(self.mean[steps] + self.unit * residuals)
         centre, width = (self.state[name].astype(standard.dtype) for name in ("centre", "width"))
-        return centre + width * standard
+        standard *= width
+        standard += centre
+        return standard
 
     def columns(self, which: slice | NDArray) -> "Prepared":
         return Prepared(

@@ -17,6 +17,7 @@ from mixcast.stages.infer import Process
 from mixcast.stages.prepare import Prepared
 
 _DESCRIBED_LATENTS = 8
+_CACHED_VALUES = 2**16
 
 
 @dataclass(frozen=True)
@@ -106,10 +107,15 @@ class Tracks:
 
     def paths(self, prepared: Prepared, mean: NDArray, lagged: NDArray, steps: NDArray) -> NDArray:
         """From residual forecasts (origins, span, outputs) at `steps`, what `cases` needs."""
-        forecast, half = (mean + lagged).astype(np.float32), self.spread[:-1] / 2
-        residuals = (forecast, mean.astype(np.float32), 0 * half, forecast + half, forecast - half)
-        *paths, high, low = (prepared.restore(it, steps) for it in residuals)
-        return np.stack([*paths, high - low]).transpose(0, 1, 3, 2)
+        paths, half = np.empty((4, *mean.shape), np.float32), self.spread[:-1] / 2
+        count = max(_CACHED_VALUES // half.size, 1)
+        for some in (slice(at, at + count) for at in range(0, len(mean), count)):
+            unlagged = mean[some].astype(np.float32)
+            forecast = np.add(unlagged, lagged[some], dtype=np.float32)
+            residuals = (forecast, unlagged, 0 * half, forecast + half, forecast - half)
+            *levels, high, low = (prepared.restore(it, steps[some]) for it in residuals)
+            paths[:, some] = *levels, high - low
+        return paths.transpose(0, 1, 3, 2)
 
     def cases(self, origins: NDArray, outputs: NDArray, paths: NDArray) -> Cases:
         """One case for each pair of origin and output, given its `paths` (4, cases, span)."""
