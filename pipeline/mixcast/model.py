@@ -10,6 +10,7 @@ from dask.delayed import Delayed
 from numpy.typing import NDArray
 
 import mixgp
+from mixcast.errors import InputError
 from mixcast.sources import Clock, Outputs, Stamp
 from mixcast.sources.outputs import find_labels
 from mixcast.stages.calibrate import Calibration
@@ -98,14 +99,19 @@ class Model:
     @classmethod
     def load(cls, saved: SavedModel) -> "Model":
         stored, arrays = saved.metadata, saved.shared
-        latents = tuple(map(mixgp.parse_kernel, stored["latents"]))
+        try:
+            *latents, private = map(mixgp.parse_kernel, [*stored["latents"], stored["private"]])
+        except ValueError as error:
+            raise InputError(
+                f"--model: {error}. Use it from a program that defines that kernel, or fit again."
+            ) from None
         unmixing = stored["unmixing"] and unmixing_from_json(stored["unmixing"])
         return cls(
             About(**stored["about"]),
             Clock.from_dict(stored["clock"]),
             Recipe(**_with_arrays(stored["recipe"], arrays)),
             arrays["rotation"],
-            Process(latents, mixgp.parse_kernel(stored["private"]), unmixing),
+            Process(tuple(latents), private, unmixing),
             Calibration(**_with_arrays(stored["calibration"], arrays)),
             Outputs(saved.layout.coords, saved.layout.chunks),
             saved.reader,

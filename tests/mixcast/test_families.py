@@ -114,3 +114,14 @@ def test_a_horizon_past_the_limit_is_refused_with_the_alternative(make_load):
 def test_a_mixing_cannot_vary_with_a_cycle_that_the_steps_do_not_show(make_load):
     with pytest.raises(mixcast.InputError, match="Use --family ilmm"):
         mixcast.forecast(make_load(steps=60, freq="YS"), family="time-varying", horizon=2)
+
+
+def test_a_saved_model_needs_the_class_of_its_kernel(load, quick, tmp_path):
+    class Own(mixgp.Matern12): ...
+
+    path = tmp_path / "model.zarr"
+    mixcast.fit(load, out=path, **quick | {"kernel": "0.9 * Own(10) + 0.1 * White()"})
+    assert mixcast.forecast(load, model=path).forecast_mean.notnull().all()
+    Own.__name__ = "Renamed"
+    with pytest.raises(mixcast.InputError, match="Own is not one of"):
+        mixcast.forecast(load, model=path)

@@ -85,6 +85,14 @@ def test_text_and_pickle_give_back_the_same_kernel(kernel):
         ]
 
 
+def test_a_new_kernel_can_be_read_from_text_but_cannot_take_a_name_over():
+    class Broad(EQ): ...
+
+    impostor = type("Matern12", (Matern12,), {"__module__": __name__})
+    kernel = 0.5 * Broad(3.0) + Matern12(2.0)
+    assert parse_kernel(str(kernel)) == kernel != 0.5 * Broad(3.0) + impostor(2.0)
+
+
 def test_text_may_have_keywords_whole_numbers_and_several_lines():
     text = "\n  2 * Periodic(period=7 * 24)\n  + fixed(1e-3) * White()\n"
     assert parse_kernel(text) == 2.0 * Periodic(168.0) + fixed(0.001) * White()
@@ -95,7 +103,8 @@ def test_text_may_have_keywords_whole_numbers_and_several_lines():
     [
         ("", "syntax"),
         ("EQ(1", "never closed"),
-        ("Matern(1)", "not one of EQ"),
+        ("Matern(1)", "not one of .*Matern12"),
+        ("Independent([EQ()])", "not one of"),
         ("White", "such as White()"),
         ("print('hello')", "not one of"),
         ("EQ(1).length", "not a number"),

@@ -4,15 +4,12 @@ import ast
 from collections.abc import Callable
 from typing import Any
 
-from mixgp.covariance.kernel import Constant, Kernel, as_kernel
+from mixgp.covariance.kernel import Kernel, Stationary, as_kernel
 from mixgp.covariance.parameters import bounded, fixed, free
-from mixgp.covariance.periodic import Cosine, Periodic
-from mixgp.covariance.radial import EQ, Matern12, Matern32, Matern52, RationalQuadratic
-from mixgp.covariance.simple import Linear, White
+from mixgp.covariance.radial import Matern, Radial
+from mixgp.multioutput.separable import OutputKernel
 
-_KERNELS = [EQ, Matern12, Matern32, Matern52, RationalQuadratic, Periodic, Cosine, Linear]
-_CALLS: list[Callable[..., Any]] = [*_KERNELS, Constant, White, fixed, free, bounded]
-_NAMES = {call.__name__: call for call in _CALLS}
+_BASES = Kernel, Stationary, Radial, Matern, OutputKernel
 
 
 def parse_kernel(text: str) -> Kernel:
@@ -48,8 +45,19 @@ def _build(node: ast.expr) -> Any:
                 a, b = as_kernel(a), as_kernel(b)
             return a + b if isinstance(operator, ast.Add) else a * b
         case ast.Call(func=ast.Name(id=name), args=arguments, keywords=keywords):
-            if name not in _NAMES:
-                raise ValueError(f"{name} is not one of {', '.join(_NAMES)}")
+            calls = _calls()
+            if name not in calls:
+                raise ValueError(f"{name} is not one of {', '.join(sorted(calls))}")
             named = {str(keyword.arg): _build(keyword.value) for keyword in keywords}
-            return _NAMES[name](*map(_build, arguments), **named)
+            return calls[name](*map(_build, arguments), **named)
     raise ValueError(f"{ast.unparse(node)!r} is not a number, a call such as White(), + or *")
+
+
+def _calls() -> dict[str, Callable[..., Any]]:
+    """Every scalar kernel defined so far. mixgp's own keep their names, whatever else is."""
+    kinds = [Kernel]
+    for kind in kinds:
+        kinds += [each for each in kind.__subclasses__() if each.outputs is Kernel.outputs]
+    kinds.sort(key=lambda kind: kind.__module__.startswith("mixgp."))
+    calls: list[Callable[..., Any]] = [*kinds, fixed, free, bounded]
+    return {call.__name__: call for call in calls if call not in _BASES}
