@@ -4,7 +4,7 @@ import datetime
 import glob
 import os
 import warnings
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
@@ -63,7 +63,7 @@ def _expand(path: str) -> list[str]:
     if path and Path(path).exists():
         if _is_zarr(path) or not Path(path).is_dir():
             return [path]
-        matches = [str(file) for file in Path(path).glob("*.nc*")]
+        matches = [str(f) for f in Path(path).iterdir() if f.is_file() and _format_of(str(f))]
     else:
         matches = glob.glob(path, recursive=True)  # noqa: PTH207  (the pattern may be absolute)
     if not matches:
@@ -76,9 +76,9 @@ def _expand(path: str) -> list[str]:
 
 def _open_path(path: str) -> Opened:
     name = describe(path)
-    kind, _, opener = next(entry for entry in _FORMATS if entry[1](path))
+    kind = _format_of(path) or "NetCDF"
     try:
-        dataset, close = opener(path)
+        dataset, close = _FORMATS[kind][1](path)
         return Opened(name, _with_time_axis(dataset), close, places.place_at(path).url)
     except MixcastError:
         raise
@@ -117,10 +117,15 @@ def _open_netcdf(path: str) -> tuple[xr.Dataset, Callable[[], None]]:
             store.close()
 
 
-_FORMATS: Sequence[tuple[str, Callable[[str], bool], Callable[[str], tuple[xr.Dataset, Any]]]] = (
-    ("zarr", _is_zarr, _open_zarr),
-    ("NetCDF", lambda path: True, _open_netcdf),
-)
+# Whether a path is in the format, and what opens it: to a Dataset, and a way to close it or None.
+_FORMATS: dict[str, tuple[Callable[[str], bool], Callable[[str], tuple[xr.Dataset, Any]]]] = {
+    "zarr": (_is_zarr, _open_zarr),
+    "NetCDF": (lambda path: ".nc" in Path(path).name, _open_netcdf),
+}
+
+
+def _format_of(path: str) -> str | None:
+    return next((kind for kind, (suits, _) in _FORMATS.items() if suits(path)), None)
 
 
 def _in_numpy(dataset: xr.Dataset) -> xr.Dataset:

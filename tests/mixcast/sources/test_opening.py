@@ -6,8 +6,9 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 from mixcast.errors import InputError
 from mixcast.settings import Input
-from mixcast.sources import open_source
+from mixcast.sources import formats, open_source
 from mixcast.sources.formats import describe
+from mixcast.sources.tables import files
 
 pytestmark = pytest.mark.filterwarnings("ignore:Consolidated metadata")
 PACKED = {"load": {"dtype": "int16", "scale_factor": 0.5, "add_offset": 3, "_FillValue": -99}}
@@ -197,3 +198,15 @@ def test_real_grids(real_data, read, file, variable, step):
     assert (source.name, source.clock.label, source.notes) == (variable, step, ())
     with xr.open_dataset(real_data / "grids" / file) as data:
         assert_allclose(read(source), data[variable].values.reshape(data.sizes["time"], -1))
+
+
+def test_one_entry_adds_a_format_of_arrays_or_of_tables(series, read, tmp_path, monkeypatch):
+    data = series()
+    entry = (lambda path: path.endswith(".new"), lambda path: (data.to_dataset(), None))
+    monkeypatch.setitem(formats._FORMATS, "new", entry)
+    (tmp_path / "a.new").touch()
+    assert_array_equal(read(open_source(tmp_path)), data)
+
+    monkeypatch.setitem(files.FORMATS, ".feather", pd.read_feather)
+    data.to_pandas().reset_index().to_feather(tmp_path / "b.feather")
+    assert_array_equal(read(open_source(tmp_path / "*.feather")), data)

@@ -7,7 +7,7 @@ import re
 import zlib
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from itertools import islice
 from typing import Any
@@ -44,6 +44,9 @@ def open_sheet(
 ) -> Sheet:
     """`known` collects the plain headers seen so far, which spares like files the search."""
     with _explained(file):
+        if callable(read := file.format):
+            with file.open() as stream:
+                return replace(frame_sheet(read(stream)), name=file.name)
         if file.format == "parquet":
             return _parquet(file)
         if file.format == "workbook":

@@ -17,8 +17,9 @@ from mixcast.errors import InputError, TryAgainError
 from mixcast.store.places import place_at, redact
 
 Paths = str | os.PathLike[str] | Sequence[str | os.PathLike[str]]
+Format = str | Callable[[IO[bytes]], Any]  # a reader in cells.py, or a function to a pandas frame
 
-FORMATS = {
+FORMATS: dict[str, Format] = {
     **dict.fromkeys((".csv", ".tsv", ".txt", ".dat"), "text"),
     **dict.fromkeys((".xlsx", ".xlsm", ".xls", ".xlsb", ".ods"), "workbook"),
     **dict.fromkeys((".parquet", ".pq"), "parquet"),
@@ -45,7 +46,7 @@ class File:
     content: Path | bytes
 
     @property
-    def format(self) -> str:
+    def format(self) -> Format:
         return _format(self.name) or "text"
 
     @property
@@ -143,7 +144,7 @@ def _has_table_suffix(name: str) -> bool:
     return _format(name) is not None or _suffix(name) == ".zip"
 
 
-def _format(name: str) -> str | None:
+def _format(name: str) -> Format | None:
     if _suffix(name) in DECOMPRESSORS:
         name = name.rpartition(".")[0]
     return FORMATS.get(_suffix(name))
