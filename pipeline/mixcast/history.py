@@ -46,10 +46,12 @@ def stored_times(root: Root | None) -> np.ndarray:
     return root.read("time").astype(np.int64) if root else np.empty(0, np.int64)
 
 
-def add(session: Session, table: Table) -> tuple[Ingested, int, int]:
+def add(session: Session, table: Table, timezone: str | None) -> tuple[Ingested, int, int]:
     """Also counts the table's values: those present, and those that a later file replaced."""
     root = session.root
     attrs = _with_zone(session.place.url, root.attrs if root else {}, table)
+    if timezone not in (None, "UTC"):
+        attrs = {"timezone": timezone} | attrs  # the first stays, or a schedule's clock would move
     old_times, old_labels = stored_times(root), list(root.read("output")) if root else []
     times = _extended(session.place.url, old_times, table)
     labels = pd.Index([*old_labels, *table.labels], dtype=object).unique()

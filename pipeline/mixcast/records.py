@@ -41,6 +41,7 @@ def record_of(conditioned: Conditioned, product: Product, feed: Feed) -> dict[st
         "data": {
             "source": source.description,
             "step": clock.label,
+            "timezone": clock.timezone,
             "first": clock.format(clock.stamp_of(window.known.first_step)),
             "last": clock.format(window.cutoff),
             "steps": window.steps,

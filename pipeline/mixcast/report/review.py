@@ -48,7 +48,7 @@ class Review:
         self.record = records(self.data.isel(init_time=-1))[0]
         made_with = self.record["settings"]
         reading = reading or Reading.model_construct()
-        self.timezone = reading.timezone or made_with.get("timezone")
+        self.timezone = reading.timezone or self.record["data"].get("timezone")
         step = self.data.lead_time.values[0]
         self.is_subdaily = bool(step.dtype.kind == "m" and step < np.timedelta64(1, "D"))
         self.clock = shown_in(self.data, self.timezone)

@@ -14,6 +14,7 @@ from mixcast.sources.clock import Clock
 from mixcast.sources.grid import infer_grid
 from mixcast.sources.source import Source
 from mixcast.sources.stack import Stack
+from mixcast.store.root import KIND
 
 
 def open_source(
@@ -33,6 +34,8 @@ def open_source(
             "or repeat that to forecast them jointly."
         )
     stack, attrs = checks.stack_up(files, names)
+    if not zone and files[0].dataset.attrs.get(KIND) == "history":
+        zone = files[0].dataset.attrs.get("timezone")
     clock = Clock(infer_clock(stack, zone, where).grid, timezone or zone)
     if clock.timezone and stack.calendar != calendars.STANDARD:
         raise InputError(

@@ -35,7 +35,7 @@ def run(source: Any, settings: IngestSettings) -> history.Ingested:
     with locked(settings.out, "history") as session, tempfile.TemporaryFile() as spill:
         step = usual_step(history.stored_times(session.root)[-48:])
         table = assemble(pieces, options, spill, step)
-        result, present, replaced = history.add(session, table)
+        result, present, replaced = history.add(session, table, options.timezone)
     table.announce(present)
     if replaced:
         log.warning(

@@ -11,6 +11,8 @@ from hypothesis import strategies as st
 
 import mixcast
 from mixcast.errors import InputError
+from mixcast.report.review import Review
+from mixcast.sources import open_source
 
 
 def day(number, outputs="ab", shift=0.0):
@@ -108,6 +110,15 @@ def test_a_forgotten_timezone_overwrites_nothing(tmp_path):
         mixcast.ingest(day(2), out=tmp_path / "h.zarr")
     assert mixcast.ingest(day(3).tz_localize("UTC"), out=tmp_path / "h.zarr").new_values == 48
     assert mixcast.ingest(day(4), out=tmp_path / "h.zarr", timezone="UTC").new_values == 48
+
+
+def test_a_history_keeps_its_first_timezone_as_its_clock(tmp_path):
+    path = tmp_path / "h.zarr"
+    mixcast.ingest(day(2).tz_localize("UTC"), out=path, timezone="Europe/Oslo")
+    mixcast.ingest(day(3), out=path, timezone="Europe/London")
+    assert open_source(path).clock.timezone == "Europe/Oslo"
+    assert open_source(path, timezone="UTC").clock.timezone == "UTC"
+    assert Review(mixcast.forecast(path, horizon=3, plain=True), path).clock == "Europe/Oslo"
 
 
 def test_the_later_of_two_files_wins(history, tmp_path):
