@@ -9,11 +9,9 @@ RUN pip install --no-cache-dir --constraint /opt/mixcast/requirements.lock "/opt
 COPY cluster /opt/mixcast/cluster
 COPY workflows /opt/mixcast/workflows
 
-# numba keeps compiled code in the home directory. Compiling it now spares every new pod.
 RUN useradd --create-home --uid 1000 mixcast
 USER 1000
 WORKDIR /home/mixcast
-RUN mixcast demo /tmp/demo && rm -r /tmp/demo
 
 # Lets workers reuse freed memory, which Dask would have them give back and page in again.
 ENV MALLOC_TRIM_THRESHOLD_=134217728 MALLOC_MMAP_THRESHOLD_=33554432
