@@ -285,7 +285,7 @@ class BacktestSettings(Publishing, Running, Modelling, Reading):
     refit_after: Duration = Field(
         None,
         description="Fit again once the model is this old. By default, when the history has "
-        "doubled or a year has passed.",
+        "grown by a third or a year has passed.",
     )
 
 
