@@ -56,7 +56,7 @@ def fit(
     """Fit to what was known at `init_time`, and save in the model `store` if there is one."""
     runner, outputs = workspace.runner, feed.source.outputs
     window, context = history_window(feed, init_time, horizon, settings)
-    start = _starting_kernel(settings.kernel, window.known.periods)
+    start = _starting_kernel(settings.kernel, window)
     graph = _Graph(feed, window, context, settings, calibrated and not settings.plain)
 
     (panel,) = runner.persist(graph.prepare(), stage="prepare")
@@ -220,8 +220,10 @@ def _learn(
     return _Totals(projection, negative, [digest(observed)], [writer.write(None, region, state)])
 
 
-def _starting_kernel(text: str | None, periods: dict[str, float]) -> mixgp.Kernel:
+def _starting_kernel(text: str | None, window: Window) -> mixgp.Kernel:
+    if text is None:
+        return starting_kernel(window.known.periods, window.steps)
     try:
-        return starting_kernel(periods) if text is None else mixgp.parse_kernel(text)
+        return mixgp.parse_kernel(text)
     except ValueError as error:
         raise InputError(f"--kernel cannot be {text!r}: {error}") from None

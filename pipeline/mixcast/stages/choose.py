@@ -143,7 +143,7 @@ class _Trial:
         prepared = prepare(self.sample, whole, fitted.state)
         series = fitted.residuals[-recipe.recent :]
         kernel = fit_to_forecasts(
-            starting_kernel(known.periods), series, self.memory, known.span, 0
+            starting_kernel(known.periods, self.split), series, self.memory, known.span, 0
         )
         forecasts = hindcaster(Process((), kernel), self.memory, known.span).forecasts(
             bridge(prepared.residuals),

@@ -13,8 +13,8 @@ from mixcast.stages.network import DECILES, MEDIAN, pinball, train
 
 _MOST_STEPS = 1_400
 _LONG_HISTORY = 600  # in spells
-_FLATTERY = 5.7  # in spells
-_TOGETHER = 0.96  # the errors of the networks' average, over those of one that was held out
+_FLATTERY = 0.95  # of a history of one spell
+_TOGETHER = 0.95  # the errors of the networks' average, over those of one that was held out
 _FEWEST_ROWS = 200
 _MOST_CHECKED = 10_000
 _MANY_OUTPUTS = 5_000
@@ -124,7 +124,7 @@ def _stretch(deciles: NDArray, targets: NDArray, spells: float) -> NDArray:
         tail = np.maximum.accumulate(prior * (np.array(beyond) / edge / prior) ** belief)
         tails.append(np.append(tail, 3 * tail[-1]))
     # The mean and the kernels were fitted to these same steps, which flatters a short history.
-    flattery = min(1 + _FLATTERY / spells, 1.5)
+    flattery = 1 + _FLATTERY / np.sqrt(spells)
     return (
         _TOGETHER
         * width

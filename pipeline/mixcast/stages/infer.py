@@ -10,6 +10,7 @@ import mixgp
 from mixcast.stages.project import bridge
 from mixgp import Kernel, Matern12, Matern32, Periodic, White
 
+_FEWEST_CYCLES = 1.3
 _COLUMNS = 96
 _REDRAWS = 3
 _ITERATIONS = 60
@@ -41,23 +42,27 @@ class Process:
         return mixgp.Coupled(self.unmixing, *parts) if self.unmixing else mixgp.Decoupling(*parts)
 
 
-def starting_kernel(periods: dict[str, float]) -> Kernel:
-    """Slow drift, quick wander and cycles that fade, for a series of unit variance."""
-    if "day" in periods:
-        day, week = periods["day"], periods["week"]
-        return (
+def starting_kernel(periods: dict[str, float], steps: float = np.inf) -> Kernel:
+    """Slow drift, quick wander and cycles that fade, for a series of unit variance.
+
+    A cycle that has hardly come round again in these `steps` could not be fitted, and is left out.
+    """
+    repeated = {name: it for name, it in periods.items() if steps >= _FEWEST_CYCLES * it}
+    if day := periods.get("day"):
+        kernel = (
             0.2 * Matern12(20 * day)
             + 0.05 * Matern32(1.5 * day)
             + 0.01 * Matern32(0.15 * day)
             + 0.2 * Periodic(day, 1.0) * Matern12(60 * day)
             + 0.05 * Periodic(day, 1.5) * Matern32(1.5 * day)
             + 0.005 * Periodic(day, 0.3) * Matern12(8 * day)
-            + 0.05 * Periodic(week, 0.3) * Matern12(18 * week)
-            + 0.001 * Periodic(week, 0.03) * Matern12(18 * week)
-            + 0.001 * White()
         )
+        if week := repeated.get("week"):
+            kernel += 0.05 * Periodic(week, 0.3) * Matern12(18 * week)
+            kernel += 0.001 * Periodic(week, 0.03) * Matern12(18 * week)
+        return kernel + 0.001 * White()
     kernel = 0.3 * Matern12(60.0) + 0.1 * Matern32(3.0) + 0.03 * White()
-    for period in periods.values():
+    for period in repeated.values():
         kernel += 0.2 * Periodic(period, 1.0) * Matern12(40 * period)
     return kernel
 

@@ -18,13 +18,13 @@ from mixcast.stages.regressors import MEMORY_CYCLES
 from mixcast.stages.tracks import Tracker, Tracks
 
 GROUPS = 2  # of outputs, whose past forecasts are described in a task each
-_MOST_ORIGINS = 1_500
+_MOST_ORIGINS = 3_000
 _FEWEST_ORIGINS = 8
 _MOST_HINDCASTS = 2**22  # values held at once, which limits the outputs that are learned from
-_MOST_CASES = 36_000
-_ALIKE = 0.5
+_MOST_CASES = 54_000
+_ALIKE = 15  # how much more often an origin at the fit's time of day is drawn
 _CASE_VALUES = 2**19  # of recent history, described at once
-_LEADS_A_CASE = 6
+_LEADS_A_CASE = 4
 _EMPHASIS = 0.5  # the power of an example's size that it is weighted by
 
 
@@ -49,13 +49,13 @@ class Past:
 def past_origins(known: Known, seed: int) -> NDArray:
     """The steps of the history from which past forecasts are made, to learn from their errors.
 
-    Half are at the time of day of the fit, as most later issues will be.
+    Up to half are at the time of day of the fit, as most later issues will be.
     """
     steps, rng = len(known.weekday) - known.span, np.random.default_rng(seed)
     first = max(min(7 * known.season, steps // 3), steps - max(3 * 8_766, 365 * known.season))
     possible = rng.permutation(np.arange(first, steps - known.span))
     count = int(np.clip(_MOST_ORIGINS * 100 / known.span, 200, _MOST_ORIGINS))
-    alike = possible[(steps - 1 - possible) % known.season == 0][: round(_ALIKE * count)]
+    alike = possible[(steps - 1 - possible) % known.season == 0][: count // 2]
     return np.union1d(alike, possible[: count - len(alike)])
 
 
@@ -128,9 +128,10 @@ def _draws(
 ) -> list[Draw]:
     batches = 3 * (1 + count * tracker.cycles * tracker.season // (3 * _CASE_VALUES))
     size, span = -(-count // batches), past.design.known.span
+    odds = np.where((len(past.series) - 1 - past.origins) % tracker.season, 1, _ALIKE)
     return [
         (
-            rng.integers(len(past.origins), size=size),
+            rng.choice(len(odds), size, p=odds / odds.sum()),
             rng.integers(outputs, size=size),
             rng.integers(span, size=(size, min(_LEADS_A_CASE, span))),
         )

@@ -77,7 +77,8 @@ class Tracker:
         if starts[1] < 0:  # before the window, its first cycles repeat and no errors were seen
             errors[: self.season] = np.nan
             errors = np.pad(errors, ((-starts[1], 0), (0, 0)), constant_values=np.nan)
-        whole = min(stop // self.season, 7) * self.season or stop
+        # Only steps that every origin has seen may be repeated, or a case would hold its outcome.
+        whole = min((first + 1) // self.season, 7) * self.season or first + 1
         earlier = values[np.arange(starts[1], 0) % whole]
         held = ((0, 0), (max(-starts[0], 0), 0))
         return Tracks(

@@ -100,3 +100,10 @@ def test_outputs_that_fell_to_zero_long_ago_do_not_harm_the_others(make_load):
     usual, beside_them = (backtest(it).isel(node=slice(2, None)) for it in (values, stopped))
     assert beside_them.score_crps.mean() < 1.05 * usual.score_crps.mean()
     assert 0.74 < beside_them.score_coverage.mean() < 0.86
+
+
+def test_after_one_week_no_outcome_leaks_into_what_is_learned_from():
+    values = np.random.default_rng(0).normal(size=(24 * 9 + 1, 40))
+    result = mixcast.backtest(hourly(values), horizon=24, count=2, latents=0)
+    assert overall(result, "crps") < 0.68  # the truth scores 0.62
+    assert overall(result, "coverage") > 0.76
