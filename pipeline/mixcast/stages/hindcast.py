@@ -50,6 +50,9 @@ def hindcaster(process: Process, memory: int, span: int) -> Hindcaster:
 
 def _applied(weights: NDArray, series: NDArray, origins: NDArray) -> NDArray:
     memory = weights.shape[-1]
-    padded = np.pad(series.T.astype(np.float32), ((0, 0), (memory - 1, 0)))
-    windows = np.lib.stride_tricks.sliding_window_view(padded, memory, axis=1)[:, origins]
-    return (weights @ windows.transpose(0, 2, 1)).transpose(2, 1, 0)
+    padded = np.pad(np.ascontiguousarray(series.T, np.float32), ((0, 0), (memory - 1, 0)))
+    windows = np.lib.stride_tricks.sliding_window_view(padded, memory, axis=1)
+    applied = np.empty((len(origins), weights.shape[-2], len(windows)), np.float32)
+    for at, own in enumerate(np.broadcast_to(weights, (len(windows), *weights.shape[-2:]))):
+        applied[..., at] = windows[at, origins] @ own.T
+    return applied
