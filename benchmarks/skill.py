@@ -78,7 +78,7 @@ class Case:
     truth: Callable[[Path], tasks.Task] | None = None  # if it is not what was given
 
 
-LINE = "{score:6.3f} {coverage:8.1%} {seconds:7.1f}"
+LINE = "{score:6.4f} {coverage:8.1%} {seconds:7.1f}"
 BOTH = ("chronos", "lightgbm")
 CASES = {
     "demand": Case(tasks.demand, peers=BOTH),
