@@ -2,11 +2,8 @@
 
     python benchmarks/latents.py --jax JAX_ENV/bin/python --torch TORCH_ENV/bin/python
 
-The first environment needs `gpjax tinygp celerite2`, and the second `gpytorch`. `--oilmm` names one
-with `oilmm jax==0.4.38 plum-dispatch==2.3.2 backends==1.6.2 stheno==1.4.1 numpy==1.26.4`. Without
-an environment, its peers are left out.
-
-Both sides get the same data and model, in float64 on one core, and each time is
+The first environment needs `gpjax tinygp celerite2`, and the second `gpytorch`. Without one, its
+peers are left out. Both sides get the same data and model, in float64 on one core, and each time is
 the least CPU time of several runs, after any compiling. Log densities are printed to compare.
 """
 
@@ -117,7 +114,6 @@ def main() -> None:
     parser.add_argument("--jax", type=Path, help="a Python with gpjax, tinygp and celerite2")
     parser.add_argument("--torch", type=Path, help="a Python with gpytorch")
     parser.add_argument("--cases", nargs="+", choices=CASES, default=list(CASES))
-    parser.add_argument("--oilmm", type=Path, help="a Python with oilmm and jax")
     arguments = parser.parse_args()
     if hasattr(os, "sched_setaffinity"):  # the peers inherit it, and JAX obeys nothing else
         os.sched_setaffinity(0, {max(os.sched_getaffinity(0))})
@@ -129,8 +125,6 @@ def main() -> None:
             results = {"mixgp": fastest(work)}
         if python := getattr(arguments, environment):
             results |= {peer: run_peer(python, peer, case, arrays) for peer in peers}
-        if case == "oilmm" and arguments.oilmm:
-            results["oilmm"] = run_peer(arguments.oilmm, "oilmm", case, arrays)
         for library, (seconds, value) in results.items():
             ratio = seconds / results["mixgp"][0]
             print(

@@ -53,36 +53,6 @@ def gpjax(case: str, x: Any, y: Any, basis: Any) -> Work:
     return compiled(log_density, parameters, x, y)
 
 
-def oilmm(case: str, x: Any, y: Any, basis: Any) -> Work:
-    """The authors' own. It branches on the data's gaps, so it cannot be compiled."""
-    import jax
-    import lab.jax  # noqa: F401
-    from oilmm.jax import OILMM
-    from stheno import GP, Matern52
-    from varz.jax import Vars
-
-    def latents(ps: Any) -> Any:
-        return [
-            (it.size.positive(1.0) * GP(Matern52().stretch(it.length.positive(20.0))), noise)
-            for it, _ in zip(ps, basis.T, strict=False)
-            for noise in [it.noise.positive(0.01)]
-        ]
-
-    model = OILMM(
-        jax.numpy.float64, latents, noise=0.1, mixing_matrix=basis, num_outputs=len(basis)
-    )
-    variables = Vars(jax.numpy.float64)
-    model(variables).logpdf(x[:, None], y)
-
-    def log_density(vector: Any) -> Any:
-        trial = variables.copy()
-        trial.set_latent_vector(vector)
-        return model(trial).logpdf(x[:, None], y)
-
-    both = jax.value_and_grad(log_density)
-    return lambda: jax.block_until_ready(both(variables.get_latent_vector()))[0]
-
-
 def tinygp(case: str, x: Any, y: Any, basis: Any = None, batch: bool = False) -> Work:
     import jax
     import jax.numpy as jnp
