@@ -42,7 +42,7 @@ class Process:
         return mixgp.Coupled(self.unmixing, *parts) if self.unmixing else mixgp.Decoupling(*parts)
 
 
-def starting_kernel(periods: dict[str, float], steps: float = np.inf) -> Kernel:
+def starting_kernel(periods: dict[str, float], steps: int) -> Kernel:
     """Slow drift, quick wander and cycles that fade, for a series of unit variance.
 
     A cycle that has hardly come round again in these `steps` could not be fitted, and is left out.

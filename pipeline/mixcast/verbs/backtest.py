@@ -58,7 +58,7 @@ def run(data: Any, settings: BacktestSettings) -> xr.Dataset:
         log.warning("the covariates are realised values, so this backtest has perfect foresight")
 
     plan = _Plan(times, first, horizon, product, settings)
-    work = cpu_seconds(source, fits=len(plan.runs(times, feed)), issues=len(times))
+    work = cpu_seconds(source, fits=len([*plan.runs(times, feed)]), issues=len(times))
     with (
         optional(forecast_store, settings.out) as store,
         open_workspace(settings, feed.locations, store, work) as workspace,
@@ -135,19 +135,20 @@ class _Plan:
     product: Product
     settings: BacktestSettings
 
-    def runs(self, times: Any, feed: Feed) -> list[Any]:
+    def runs(self, times: Any, feed: Feed) -> Iterator[Any]:
         """The times, split wherever a model grows too old, or after any outage that follows."""
         source, year = feed.source, feed.clock.periods.get("year", 1)
         life = model_life(source, self.settings.refit_after)
-        steps, starts = source.clock.step_of(times), [0]
+        steps, start = source.clock.step_of(times), 0
         for index in range(1, len(steps)):
-            fitted = steps[starts[-1]]
+            fitted = steps[start]
             usual = min((fitted - self.first_step) / 3, max(year, 12))
             if steps[index] - fitted >= (usual if life is None else life):
                 newest = source.last_observed(feed.cutoff(times[index]))
                 if feed.origin(times[index]) - feed.clock.step_of(newest) < self.horizon:
-                    starts.append(index)
-        return np.split(times, starts[1:])
+                    yield times[start:index]
+                    start = index
+        yield times[start:]
 
     def conditioned(
         self, feed: Feed, workspace: Workspace, store: ForecastStore | None
@@ -155,7 +156,7 @@ class _Plan:
         """As on a schedule, a model is replaced when it is old or meets a new output."""
         done: list[Conditioned] = []
         while len(done) < len(self.times):
-            times = self.runs(self.times[len(done) :], feed)[0]
+            times = next(self.runs(self.times[len(done) :], feed))
             with passing_model_store(store) as models:
                 model = fit(feed, times[0], self.horizon, self.settings, workspace, models)
             run = self._first_passes(times, model, feed, workspace.runner)
