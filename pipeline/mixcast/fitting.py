@@ -142,6 +142,8 @@ class _Graph:
         def fitted(
             values: Delayed, cold: mixgp.Kernel, warm: mixgp.Kernel | None = None
         ) -> Delayed:
+            if warm and len(warm.parameters()) < len(cold.parameters()):
+                warm = None  # the history has grown long enough for a cycle that it lacks
             kernel = constant(warm or cold)
             if self.calibrated:
                 return delayed(fit_to_forecasts)(kernel, values, context, known.span, seed)

@@ -1,5 +1,7 @@
 """One job, run again and again while its data and its settings change."""
 
+import re
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -194,3 +196,12 @@ def test_a_given_mixing_is_never_swapped_or_dropped_unnoticed(load, quick, tmp_p
     for other in (mixing**2, None):
         with pytest.raises(InputError, match="a different --mixing"):
             mixcast.forecast(load, model=model, mixing=other)
+
+
+def test_a_refit_gains_the_weekly_cycle_once_the_history_is_long_enough(load, quick, tmp_path):
+    path, weekly = tmp_path / "model.zarr", []
+    for day in (6, 20):
+        mixcast.forecast(load[: 24 * day], model=path, refit_after="7d", **quick)
+        stored = "".join(file.read_text() for file in path.rglob("*.json"))
+        weekly.append("168.0" in "".join(re.findall(r"Periodic\([^)]*\)", stored)))
+    assert weekly == [False, True]
