@@ -5,6 +5,7 @@ learned from its past errors, give the deciles about that centre. Tails are pool
 """
 
 from dataclasses import dataclass
+from functools import reduce
 from typing import Any
 
 import numpy as np
@@ -15,7 +16,8 @@ from mixcast.stages.inputs import Known
 from mixcast.stages.lags import apply_lags, lag_features
 from mixcast.stages.marginals import SCORES, Marginals
 from mixcast.stages.mix import Mixed
-from mixcast.stages.network import MEDIAN, Network
+from mixcast.stages.network import ALL_LEADS, DECILES, MEDIAN, ONE_LEAD, Build, Network
+from mixcast.stages.opinion import describe_shapes, restore
 from mixcast.stages.prepare import Design
 from mixcast.stages.tracks import Tracker
 
@@ -35,10 +37,13 @@ class Calibration:
     networks: NDArray | None = None  # (members, weights)
     trust: float = 0.0  # their share in the deciles
     pooled: tuple[float, ...] = ()  # the deciles of all past errors, which have the rest
+    opinions: NDArray | None = None  # (members, weights): networks for the second opinion
+    second: float = 0.0  # its share, beside the blend of those two
     stretch: tuple[float, ...] = ()  # for each knot: see `_knots`
 
     def choices(self) -> dict[str, object]:
-        return {"lags": self.lags is not None, "network_share": round(self.trust, 2)}
+        shares = {"network_share": round(self.trust, 2), "second_opinion": round(self.second, 2)}
+        return {"lags": self.lags is not None, **shares}
 
     def outlook(self, series: NDArray, design: Design) -> "Outlook":
         """Whatever is the same for every block of an issue, worked out once from the latents."""
@@ -98,15 +103,25 @@ def _calibrated(mixed: Mixed, strip: slice, outlook: Outlook, tracker: Tracker) 
 
     deciles = (1 - calibration.trust) * np.array([calibration.pooled], np.float32)
     if calibration.networks is not None:
-        networks = [Network(len(features.kinds), weights) for weights in calibration.networks]
-        total = sum(network.deciles(features.matrix) for network in networks)
-        deciles = deciles + calibration.trust / len(networks) * total
+        mean = _mean_deciles(ONE_LEAD, calibration.networks, features.matrix, 1)
+        deciles = deciles + calibration.trust * mean[:, 0]
+    if calibration.opinions is not None:
+        shapes = describe_shapes(cases, outlook.known)
+        mean = _mean_deciles(ALL_LEADS, calibration.opinions, shapes.matrix, span)
+        centre = (shapes.centre - cases.forecast) / features.unit
+        other = restore(mean, centre, shapes.unit / features.unit).reshape(-1, len(DECILES))
+        deciles = deciles + calibration.second * (other - deciles)
     # Late or missing data leave the process less sure than it was in the cases learned from.
     doubt = np.maximum(mixed.std[:, strip] / tracks.spread[:-1], 1).T.reshape(-1, 1)
     median = deciles[:, MEDIAN, None]
     knots = median / doubt + doubt * _knots(deciles - median, calibration.stretch)
     knots = cases.forecast.reshape(-1, 1) + features.unit.reshape(-1, 1) * knots
     return knots.reshape(len(rows), span, -1).transpose(1, 0, 2)
+
+
+def _mean_deciles(build: Build, members: NDArray, matrix: NDArray, leads: int) -> NDArray:
+    networks = [Network(build, matrix.shape[1], leads, weights) for weights in members]
+    return reduce(np.add, (network.deciles(matrix) for network in networks)) / len(networks)
 
 
 def _knots(offsets: NDArray, stretch: tuple[float, ...]) -> NDArray:

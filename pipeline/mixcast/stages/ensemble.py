@@ -7,33 +7,20 @@ from numpy.typing import NDArray
 from scipy.special import stdtrit
 
 from mixcast.stages.calibrate import Calibration
-from mixcast.stages.features import NOISE
+from mixcast.stages.examples import Examples
 from mixcast.stages.marginals import TAIL_LEVELS
-from mixcast.stages.network import DECILES, MEDIAN, pinball, train
+from mixcast.stages.network import ALL_LEADS, DECILES, MEDIAN, ONE_LEAD, Table, pinball, train
+from mixcast.stages.opinion import restore
 
 _MOST_STEPS = 1_400
 _LONG_HISTORY = 600  # in spells
 _FLATTERY = 0.95  # of a history of one spell
 _TOGETHER = 0.95  # the errors of the networks' average, over those of one that was held out
+_LEAST_SECOND = 0.15  # a smaller share is not worth its time
+_HANDICAP = 0.3  # of the loss, over the number of spells
 _FEWEST_ROWS = 200
 _MOST_CHECKED = 10_000
 _MANY_OUTPUTS = 5_000
-
-
-@dataclass(frozen=True)
-class Examples:
-    features: NDArray
-    kinds: list[str]
-    targets: NDArray  # errors, in the features' unit
-    importance: NDArray
-    origins: NDArray
-    upright: NDArray  # whether a row is as it happened, and not its mirror image
-
-    @classmethod
-    def joined(cls, parts: list["Examples"]) -> "Examples":
-        names = vars(parts[0]).keys() - {"kinds"}
-        arrays = {name: np.concatenate([vars(part)[name] for part in parts]) for name in names}
-        return cls(kinds=parts[0].kinds, **arrays)
 
 
 @dataclass(frozen=True)
@@ -47,64 +34,98 @@ class Lessons:
 
 @dataclass(frozen=True)
 class Member:
-    """A network, and its deciles for errors that it never saw."""
+    """A network and perhaps a second opinion, with their deciles for errors that neither saw."""
 
-    weights: NDArray
-    deciles: NDArray
+    weights: list[NDArray]
+    deciles: NDArray  # (1 or 2, rows, 9)
     targets: NDArray
+    importance: NDArray
 
 
 def ensemble_size(outputs: int) -> int:
     """Networks are most of the cost of a large forecast, and each further one adds little."""
-    return 6 if outputs <= _MANY_OUTPUTS else 2
+    return 4 if outputs <= _MANY_OUTPUTS else 2
 
 
 def train_member(lessons: Lessons, number: int, size: int, seed: int) -> Member | None:
-    """One of `size` networks. Each leaves out other stretches of time."""
+    """One of `size` members. Each leaves out other stretches of time."""
     examples, spells = lessons.examples, lessons.spells
     if examples is None:
         return None
-    folds = int(np.clip(spells / 40, 3, 12))
+    folds = int(np.clip(spells / 40, 4, 12))
     elapsed = examples.origins - examples.origins.min()
     out = elapsed * 4 * folds // (elapsed.max() + 1) % folds == number * folds // size
-    rows, checked = np.flatnonzero(~out), np.flatnonzero(out & examples.upright)
+    rows, checked = examples.rows(~out), examples.rows(out & examples.upright)
     if len(rows) < _FEWEST_ROWS or not len(checked):
         return None
 
-    shortness = max(_LONG_HISTORY / spells, 1) ** 0.25
-    noise = shortness * np.array([NOISE[kind] for kind in examples.kinds])
-    noise = (noise + np.minimum(noise, 0.4) * (shortness - 1) / 2).astype(np.float32)
     steps, rng = int(np.clip(5 * spells, 120, _MOST_STEPS)), np.random.default_rng([seed, number])
-    importance = np.minimum(examples.importance, 3 * np.median(examples.importance))
-    network = train(examples.features, examples.targets, importance, noise, rows, steps, rng)
-    checked = rng.permutation(checked)[:_MOST_CHECKED]
-    deciles = network.deciles(examples.features[checked])
-    return Member(network.weights, deciles, examples.targets[checked])
+    errors, checked = _guarded(examples.errors, spells), rng.permutation(checked)[:_MOST_CHECKED]
+    networks = [train(ONE_LEAD, errors, rows, steps, rng)]
+    deciles = [networks[0].deciles(errors.features[checked])[:, 0]]
+    if examples.shapes:
+        assert examples.links is not None
+        shapes, few = _guarded(examples.shapes, spells), examples.links.shape[1]
+        networks.append(train(ALL_LEADS, shapes, np.unique(rows // few), 3 * steps // 5, rng))
+        cases, case = np.unique(checked // few, return_inverse=True)
+        lead, centre, unit = examples.links.reshape(-1, 3)[checked].T
+        standard = networks[1].deciles(shapes.features[cases])[case, lead.astype(int)]
+        deciles.append(restore(standard, centre, unit))
+    held_out = errors.targets[checked, 0], errors.importance[checked, 0]
+    return Member([it.weights for it in networks], np.array(deciles), *held_out)
+
+
+def _guarded(table: Table, spells: float) -> Table:
+    """A short history gets more noise, and no stormy spell is allowed to dominate."""
+    shortness = max(_LONG_HISTORY / spells, 1) ** 0.25
+    noise = shortness * table.noise
+    noise = (noise + np.minimum(noise, 0.4) * (shortness - 1) / 2).astype(np.float32)
+    some = table.importance[:: 1 + len(table.importance) // _MOST_CHECKED]
+    usual = np.median(some[some > 0]) if some.any() else 1
+    return replace(table, noise=noise, importance=np.minimum(table.importance, 3 * usual))
 
 
 def conclude(lessons: Lessons, trained: list[Member | None]) -> Calibration:
     """Blend the networks with the deciles of all errors, and widen the blend until it covers."""
-    if lessons.examples is None:
+    examples = lessons.examples
+    if examples is None:
         return lessons.calibration
     spells, members = lessons.spells, [member for member in trained if member]
-    targets = lessons.examples.targets[lessons.examples.upright]
+    targets = examples.errors.targets[examples.rows(examples.upright), 0]
     pooled = np.quantile(targets, DECILES) + 1e-4 * (DECILES - 0.5)  # never equal
-    trust, blend = 0.0, pooled[None]
+    trust, second, blend = 0.0, 0.0, pooled[None].astype(np.float32)
     if members:
-        deciles = np.concatenate([member.deciles for member in members])
+        deciles, *others = np.hstack([member.deciles for member in members])
         targets = np.concatenate([member.targets for member in members])
-        shares = np.linspace(0, 1, 11)
-        losses = [pinball(it * deciles + (1 - it) * pooled, targets).sum() for it in shares]
+        importance = np.concatenate([member.importance for member in members])
         # Together, and given a long history, they deserve more than each earned alone.
-        trust = float(shares[np.argmin(losses)])
+        trust = _best_share(blend, deciles, targets, np.ones_like(targets))
         trust += (1 - trust) * trust * spells / (spells + 100)
-        blend = trust * deciles + (1 - trust) * pooled
+        blend = trust * deciles + (1 - trust) * blend
+        if others:
+            # The process was fitted to the held-out steps too, and the second opinion was not.
+            second = _best_share(blend, others[0], targets, importance, _HANDICAP / spells)
+            second = second if second >= _LEAST_SECOND else 0.0
+            blend = second * others[0] + (1 - second) * blend
     return replace(
         lessons.calibration,
-        networks=np.array([member.weights for member in members]) if trust else None,
+        networks=np.array([member.weights[0] for member in members]) if trust else None,
         trust=trust,
+        opinions=np.array([member.weights[1] for member in members]) if second else None,
+        second=second,
         pooled=tuple(pooled.tolist()),
         stretch=tuple(_stretch(blend, targets, spells).tolist()),
+    )
+
+
+def _best_share(
+    deciles: NDArray, others: NDArray, targets: NDArray, importance: NDArray, slack: float = 0.0
+) -> float:
+    """The largest share of `others` in a blend whose loss is within `slack` of the least."""
+    shares = np.linspace(0, 1, 11).tolist()
+    losses = [importance @ pinball(deciles + it * (others - deciles), targets) for it in shares]
+    return max(
+        it for it, loss in zip(shares, losses, strict=True) if loss <= min(losses) * (1 + slack)
     )
 
 

@@ -16,8 +16,7 @@ _DECAY = 0.88  # a cycle, of an error's weight in the unit
 _PRIOR = 0.02  # the weight in the unit of the process's own spread
 _CACHED_VALUES = 2**15
 
-NOISE = {"level": 0.22, "spread": 0.2, "clock": 0.05, "year": 0.6}
-"""The kinds of feature, and the noise that each is trained under when the history is long."""
+_NOISE = {"level": 0.22, "spread": 0.2, "clock": 0.05, "year": 0.6}
 
 
 @dataclass(frozen=True)
@@ -34,25 +33,24 @@ class Cases:
     spread: NDArray  # its standard deviation under the process
     growth: NDArray  # the same, as a share of that a season ahead
     loadings: NDArray  # (cases, some latents)
+    upright: bool = True
 
     def mirrored(self) -> "Cases":
         """Upside down. Most of what holds for a series holds for its negative too."""
         signed = ("values", "errors", "surprises", "usual", "forecast", "unlagged")
-        return replace(self, **{name: -getattr(self, name) for name in signed})
+        return replace(self, upright=False, **{name: -getattr(self, name) for name in signed})
 
 
 @dataclass(frozen=True)
 class Features:
     matrix: NDArray  # (cases * leads, features)
-    kinds: list[str]
+    noise: NDArray  # (features,)
     unit: NDArray  # (cases, leads): the size of recent errors, which the network's deciles are in
 
 
-def describe(
-    cases: Cases, leads: NDArray, known: Known, yearly: bool, mirrored: bool = False
-) -> Features:
+def describe(cases: Cases, leads: NDArray, known: Known, yearly: bool) -> Features:
     """Features of each case at its `leads` (cases, k), which count from zero."""
-    view = _View(cases.mirrored() if mirrored else cases, leads)
+    view = _View(cases, leads)
     valid = cases.origins[:, None] + 1 + leads
     groups = {
         "level": [
@@ -64,11 +62,11 @@ def describe(
         ],
         "spread": view.volatility(),
         "clock": [*_clock(known, cases.origins[:, None], valid), *cases.loadings.T[..., None]],
-        "year": _circle(known.year_fraction, valid) if yearly else [],
+        "year": circle(known.year_fraction, valid) if yearly else [],
     }
-    groups["clock"].append(np.float32(-2 * mirrored))
-    kinds = [kind for kind, group in groups.items() for _ in group]
-    matrix = np.empty((len(kinds), *leads.shape), np.float32)
+    groups["clock"].append(np.float32(0 if cases.upright else -2))
+    noise = np.array([_NOISE[kind] for kind, group in groups.items() for _ in group])
+    matrix = np.empty((len(noise), *leads.shape), np.float32)
     for row, column in zip(matrix, (it for group in groups.values() for it in group), strict=True):
         row[:] = column
     levels, spreads = np.split(matrix, np.cumsum([len(it) for it in groups.values()]))[:2]
@@ -76,7 +74,7 @@ def describe(
     spreads[:] = 1.5 * np.log(spreads / view.unit + 0.05)
     for some in np.array_split(matrix, 1 + matrix.size // _CACHED_VALUES):
         some[:] = arcsinh(some.clip(-100, 100, out=some))
-    return Features(matrix.reshape(len(kinds), -1).T, kinds, view.unit)
+    return Features(matrix.reshape(len(noise), -1).T, noise, view.unit)
 
 
 class _View:
@@ -98,9 +96,9 @@ class _View:
         decay = _DECAY ** np.sqrt(min(self.season / 24, 1))
         weights = decay ** np.arange(self.cycles)[::-1]
         self.weights = (weights / weights.sum()).astype(np.float32)
-        self.by_cycle, self.by_phase = _mean(sizes), self.at(_mean(sizes, 1), self.phase)
-        self.week_by_phase = self.at(_mean(sizes[:, -7:], 1), self.phase)
-        self.overall = _mean(self.by_cycle)[:, None]
+        self.by_cycle, self.by_phase = mean_of(sizes), self.at(mean_of(sizes, 1), self.phase)
+        self.week_by_phase = self.at(mean_of(sizes[:, -7:], 1), self.phase)
+        self.overall = mean_of(self.by_cycle)[:, None]
 
         floor = _PRIOR * prior + 1e-6 * np.abs(self.forecast) + 1e-30
         lately = (self.by_cycle @ self.weights)[:, None] + floor
@@ -114,7 +112,7 @@ class _View:
         """What happened at this time of day: lately, on like days, and at its extremes."""
         values, cycles = self.cases.values, self.cycles
         last, by_phase = values[:, -1], np.ascontiguousarray(values.transpose(0, 2, 1))
-        flat, levels = values.reshape(len(values), -1), _mean(values)
+        flat, levels = values.reshape(len(values), -1), mean_of(values)
         week_ago = (cycles - 7) * self.season + self.leads % (7 * self.season)
         columns = [self.at(flat, week_ago)]
         columns += [self.at(last, (self.phase + shift) % self.season) for shift in (-1, 1)]
@@ -127,11 +125,11 @@ class _View:
 
         # Cycles that looked like the forecast show what it has smoothed away.
         ahead = self.cases.forecast[:, : self.season]
-        distance = _mean(np.abs(values[..., : ahead.shape[1]] - ahead[:, None])) + 1e-30
-        likeness = np.exp(-3 * distance / _mean(distance)[:, None]) * self.weights**0.3
+        distance = mean_of(np.abs(values[..., : ahead.shape[1]] - ahead[:, None])) + 1e-30
+        likeness = np.exp(-3 * distance / mean_of(distance)[:, None]) * self.weights**0.3
         profiles.append(_weighted(values, likeness))
         shapes = np.sort(by_phase[..., -7:] - levels[:, None, -7:])[..., 3]
-        profiles.append(shapes + _mean(ahead)[:, None])
+        profiles.append(shapes + mean_of(ahead)[:, None])
         columns += [self.at(profile, self.phase) for profile in profiles]
 
         middles = self.cases.origins[:, None] - self.season // 2 - self.season * np.arange(cycles)
@@ -152,7 +150,7 @@ class _View:
         rank = np.zeros(self.forecast.shape, np.int8)
         for level in grid.T[1::2]:
             rank += level[:, None] < self.forecast
-        marks = [last[:, -1], last.min(axis=1), last.max(axis=1), _mean(last), ordered[:, 0]]
+        marks = [last[:, -1], last.min(axis=1), last.max(axis=1), mean_of(last), ordered[:, 0]]
         columns = [mark[:, None] for mark in (*marks, *grid.T[::10])]
         columns += [self.at(grid, (2 * rank + shift).clip(0, 40)) for shift in (-12, -5, 5, 12)]
         differences = [column - self.forecast for column in columns]
@@ -163,7 +161,7 @@ class _View:
         cases, leads, season = self.cases, self.leads, self.season
         path, first = cases.forecast, cases.forecast[:, :season]
         columns = [self.at(path, (leads + shift).clip(0, path.shape[1] - 1)) for shift in (-1, 1)]
-        columns += [it[:, None] for it in (_mean(first), first.min(1), first.max(1), first[:, 0])]
+        columns += [it[:, None] for it in (mean_of(first), first.min(1), first.max(1), first[:, 0])]
         usual = self.at(cases.usual, season + leads)
         earlier = [self.at(cases.usual, at) for at in (self.phase, season - 1, season - 1 + leads)]
         return [
@@ -175,32 +173,36 @@ class _View:
     def bias(self) -> list[NDArray]:
         """Which way the process has lately been wrong."""
         errors, surprises = self.errors, self.cases.surprises
-        quarter, by_cycle = -max(self.season // 4, 1), _mean(errors[:, -7:])
+        quarter, by_cycle = -max(self.season // 4, 1), mean_of(errors[:, -7:])
         latest = [3 * surprises[:, -1], 3 * surprises[:, -min(2, self.season)]]
-        latest += [5 * _mean(surprises[:, quarter:]), errors[:, -1, -1]]
-        latest += [_mean(errors[:, -1, quarter:]), *by_cycle.T[-2:], 2 * _mean(by_cycle)]
-        profiles = (errors[:, -1], errors[:, -2], 2 * _mean(errors[:, -7:], 1))
+        latest += [5 * mean_of(surprises[:, quarter:]), errors[:, -1, -1]]
+        latest += [mean_of(errors[:, -1, quarter:]), *by_cycle.T[-2:], 2 * mean_of(by_cycle)]
+        profiles = (errors[:, -1], errors[:, -2], 2 * mean_of(errors[:, -7:], 1))
         return [it[:, None] for it in latest] + [self.at(it, self.phase) for it in profiles]
 
     def last_cycle(self) -> list[NDArray]:
         """How it differed from the cycles before it, a quarter at a time, and how it ended."""
         values, ahead = self.cases.values, self.cases.forecast[:, : self.season]
-        last, levels = values[:, -1], _mean(values)
+        last, levels = values[:, -1], mean_of(values)
         unusual = last - np.sort(values[:, -7:].transpose(0, 2, 1))[..., 3]
         quarters = np.eye(4, dtype=np.float32)[np.arange(self.season) * 4 // self.season]
         quarters /= max(self.season / 4, 1)
         columns = [*(unusual @ quarters).T, *(self.errors[:, -1] @ quarters).T[:3], unusual[:, -1]]
         columns += [last[:, -1] - it for it in (last[:, -min(2, self.season)], values[:, -2, -1])]
-        columns += [levels[:, -1] - _mean(levels[:, -count:-1]) for count in (2, 7, self.cycles)]
+        columns += [levels[:, -1] - mean_of(levels[:, -count:-1]) for count in (2, 7, self.cycles)]
         swings = values[:, -7:].std(axis=2)
-        columns += [swings[:, -1] - it for it in (ahead.std(axis=1), _mean(swings))]
+        columns += [swings[:, -1] - it for it in (ahead.std(axis=1), mean_of(swings))]
         return [column[:, None] for column in columns]
 
     def volatility(self) -> list[NDArray]:
         surprises, cycles = 3 * np.abs(self.cases.surprises), self.by_cycle
-        sizes = [_mean(surprises[:, -max(self.season // 8, 1) :]), _mean(surprises), cycles[:, -1]]
+        sizes = [
+            mean_of(surprises[:, -max(self.season // 8, 1) :]),
+            mean_of(surprises),
+            cycles[:, -1],
+        ]
         sizes += [
-            _mean(cycles[:, -3:]),
+            mean_of(cycles[:, -3:]),
             cycles @ self.weights,
             np.sort(cycles)[:, self.cycles // 2],
         ]
@@ -219,8 +221,8 @@ def _clock(known: Known, origins: NDArray, valid: NDArray) -> list[NDArray]:
     columns = [np.log(ahead) - 2.5, 3 * ahead / known.span - 1.5, 2 / ahead, ahead > known.season]
     if "day" in known.periods:
         columns.append(known.weekday[valid] != known.weekday[origins])  # markets clear by the day
-        columns += _circle(known.day_fraction, valid) + _circle(2 * known.day_fraction, valid)
-        columns += _circle(known.day_fraction, origins)
+        columns += circle(known.day_fraction, valid) + circle(2 * known.day_fraction, valid)
+        columns += circle(known.day_fraction, origins)
     if "week" in known.periods:
         weekday, today = known.weekday[valid], known.weekday[origins]
         columns += [weekday == it for it in (0, 4, 5, 6)] + [today == it for it in (5, 6)]
@@ -229,12 +231,12 @@ def _clock(known: Known, origins: NDArray, valid: NDArray) -> list[NDArray]:
     return columns
 
 
-def _circle(fraction: NDArray, at: NDArray) -> list[NDArray]:
+def circle(fraction: NDArray, at: NDArray) -> list[NDArray]:
     angle = (2 * np.pi * fraction[at]).astype(np.float32)
     return [1.4 * np.sin(angle), 1.4 * np.cos(angle)]
 
 
-def _mean(values: NDArray, axis: int = -1) -> NDArray:
+def mean_of(values: NDArray, axis: int = -1) -> NDArray:
     """Over the last axis or the one before, as a product: several times faster on short axes."""
     weights = np.full(values.shape[axis], 1 / values.shape[axis], np.float32)
     return values @ weights if axis == -1 else weights @ values

@@ -4,6 +4,7 @@ Its outputs are the median and the logarithms of the gaps between deciles, so th
 """
 
 import math
+from dataclasses import dataclass
 from itertools import accumulate, pairwise
 
 import numpy as np
@@ -14,8 +15,6 @@ from mixcast.stages.hyperbolic import sinh
 DECILES = np.arange(1, 10, dtype=np.float32) / 10
 MEDIAN = 4
 
-_HIDDEN = (64, 32)
-_BATCH = 512
 _RATE = 5e-3
 _DECAY = 0.6
 _WARM_UP = 50
@@ -28,26 +27,56 @@ _SUMS -= _SUMS[::-1, ::-1].copy()
 _SUMS[MEDIAN] = 1
 
 
+@dataclass(frozen=True)
+class Build:
+    """A kind of network, and how it is trained."""
+
+    hidden: tuple[int, ...]
+    heads: NDArray  # (9, free outputs a lead): how they set the median and the gaps
+    batch: int
+    gap: float  # the logarithm of those that it starts from
+
+
+def _tied_heads() -> NDArray:
+    """On each side only the innermost and the outermost gap are free."""
+    heads, outer = np.zeros((9, 5), np.float32), np.array([1, 0.4, 0.1, 0])
+    heads[:MEDIAN, :2] = np.column_stack([outer, 1 - outer])
+    heads += heads[::-1, ::-1]
+    heads[MEDIAN, 2] = 1
+    return heads
+
+
+ONE_LEAD = Build((64, 32), np.eye(9, dtype=np.float32), 512, -1.0)
+"""Corrects the process's forecast, a lead at a time."""
+ALL_LEADS = Build((192,), _tied_heads(), 128, -2.8)
+"""Gives the second opinion."""
+
+
 class Network:
     """Rectified layers, and a linear path beside them. All its weights lie in one vector."""
 
-    def __init__(self, inputs: int, weights: NDArray | None = None) -> None:
-        widths = (inputs, *_HIDDEN, len(DECILES))
-        self._shapes = [*pairwise(widths), (inputs, len(DECILES)), *((it,) for it in widths[1:])]
+    def __init__(
+        self, build: Build, inputs: int, leads: int = 1, weights: NDArray | None = None
+    ) -> None:
+        self._heads, outputs = build.heads, leads * build.heads.shape[1]
+        widths = (inputs, *build.hidden, outputs)
+        self._shapes = [*pairwise(widths), (inputs, outputs), *((it,) for it in widths[1:])]
         self._ends = list(accumulate(map(math.prod, self._shapes)))
         self.weights = np.zeros(self._ends[-1], np.float32) if weights is None else weights
         self.matrices, self.direct, self.biases = self._views(self.weights)
 
     def deciles(self, features: NDArray) -> NDArray:
-        return self._forward(features)[1] @ _SUMS
+        """(rows, leads, 9)"""
+        return (_SUMS.T @ self._forward(features)[1]).reshape(9, -1, len(features)).T
 
     def gradient(self, features: NDArray, targets: NDArray, importance: NDArray) -> NDArray:
-        """Of the pinball loss, summed over deciles and over rows weighted by `importance`."""
+        """Of the pinball loss, summed over deciles and over targets (rows, leads), weighted."""
         layers, parts = self._forward(features)
-        slopes = parts.copy()
-        slopes[:, MEDIAN] = np.sqrt(1 + parts[:, MEDIAN] ** 2)
-        pull = ((parts @ _SUMS > targets[:, None]) - DECILES) * importance[:, None]
-        pull = pull @ _SUMS.T * slopes
+        pull = (_SUMS.T @ parts > targets.T.ravel()) - DECILES[:, None]
+        pull *= importance.T.ravel()
+        parts[MEDIAN] = np.sqrt(1 + parts[MEDIAN] ** 2)
+        parts *= _SUMS @ pull
+        pull = (self._heads.T @ parts).reshape(-1, len(features)).T
 
         gradient = np.empty_like(self.weights)
         matrices, direct, biases = self._views(gradient)
@@ -61,68 +90,81 @@ class Network:
         return gradient
 
     def _forward(self, features: NDArray) -> tuple[list[NDArray], NDArray]:
+        """The layers, and the median and gaps as (9, leads * rows), whose long axis is fast."""
         layers = [features]
         for matrix, bias in zip(self.matrices[:-1], self.biases, strict=False):
             layer = layers[-1] @ matrix
             layer += bias
             layers.append(layer.clip(0, np.inf, out=layer))  # faster than np.maximum
-        raw = layers[-1] @ self.matrices[-1] + features @ self.direct + self.biases[-1]
-        parts = np.exp(raw.clip(-9, 4, out=raw))
-        parts[:, MEDIAN] = sinh(np.maximum(raw[:, MEDIAN], -4))
+        free = self.matrices[-1].T @ layers[-1].T
+        free += self.direct.T @ features.T
+        free += self.biases[-1][:, None]
+        raw = self._heads @ free.reshape(self._heads.shape[1], -1)
+        median = sinh(raw[MEDIAN].clip(-4, 4))
+        parts = np.exp(raw.clip(-9, 4, out=raw), out=raw)
+        parts[MEDIAN] = median
         return layers, parts
 
     def _views(self, vector: NDArray) -> tuple[list[NDArray], NDArray, list[NDArray]]:
         spans = pairwise([0, *self._ends])
         views = [vector[a:b].reshape(it) for (a, b), it in zip(spans, self._shapes, strict=True)]
-        count = len(_HIDDEN) + 1
+        count = len(views) // 2
         return views[:count], views[count], views[count + 1 :]
 
 
+@dataclass(frozen=True)
+class Table:
+    """What a network learns from."""
+
+    features: NDArray  # (rows, features)
+    noise: NDArray  # (features,): what each is trained under when the history is long
+    targets: NDArray  # (rows, leads)
+    importance: NDArray  # the same; zero where there is nothing to learn
+
+
 def pinball(deciles: NDArray, targets: NDArray) -> NDArray:
-    """Each row's loss, summed over the deciles."""
-    errors = targets[:, None] - deciles
-    return (errors * (DECILES - (errors < 0))).sum(axis=1)
+    """Each target's loss, summed over the deciles."""
+    errors = targets[..., None] - deciles
+    return (errors * (DECILES - (errors < 0))).sum(axis=-1)
 
 
 def train(
-    features: NDArray,
-    targets: NDArray,
-    importance: NDArray,
-    noise: NDArray,
-    rows: NDArray,
-    steps: int,
-    rng: np.random.Generator,
+    build: Build, table: Table, rows: NDArray, steps: int, rng: np.random.Generator
 ) -> Network:
-    """AdamW on batches of these `rows`, from a network that leaves the forecast as it is.
+    """AdamW on batches of these `rows`, from a network whose median is zero.
 
     Errors come in spells that all outputs share, so there is far less to learn from than the rows
-    suggest. Gaussian `noise` on each feature keeps the network from recognising a spell.
+    suggest. Gaussian noise on each feature keeps the network from recognising a spell.
     """
-    network = Network(features.shape[1])
+    features, noise, leads = table.features, table.noise, table.targets.shape[1]
+    network = Network(build, len(noise), leads)
     for matrix in network.matrices[:-1]:
         matrix[:] = rng.normal(size=matrix.shape) / np.sqrt(len(matrix))
-    network.biases[-1][:] = np.where(np.arange(9) == MEDIAN, 0, -1.0)
-    decay = np.full_like(network.weights, _DECAY)
-    decay[-sum(map(len, network.biases)) :] = 0
+    network.biases[-1][:] = np.repeat(build.gap * (1 - build.heads[MEDIAN]), leads)
+    decayed = network.weights[: -sum(map(len, network.biases))]
 
-    # A target that the outputs cannot reach would pull the weights without end.
-    targets = targets.clip(-_FARTHEST, _FARTHEST)
-    jitter = noise * rng.standard_normal((_NOISE_BATCHES * _BATCH, len(noise)), np.float32)
+    jitter = noise * rng.standard_normal((_NOISE_BATCHES * build.batch, len(noise)), np.float32)
     centre = features[rows[::16]].mean(axis=0)
     jitter -= centre
-    batches = rng.choice(rows, (steps, _BATCH))
-    offsets = rng.integers(len(jitter) - _BATCH, size=steps)
-    mean, square = np.zeros((2, len(decay)), np.float32)
+    batches = rng.choice(rows, (steps, build.batch))
+    offsets = rng.integers(len(jitter) - build.batch, size=steps)
+    mean, square = np.zeros((2, len(network.weights)), np.float32)
     for step, (batch, offset) in enumerate(zip(batches, offsets, strict=True), 1):
         noisy = features.take(batch, axis=0)
-        noisy += jitter[offset : offset + _BATCH]
-        gradient = network.gradient(noisy, targets[batch], importance[batch])
-        # The small constants keep a dead unit's averages clear of slow subnormal numbers.
-        mean += 0.1 * (gradient + 1e-12 - mean)
-        square += 0.01 * (gradient**2 + 1e-12 - square)
+        noisy += jitter[offset : offset + build.batch]
+        # A target that the outputs cannot reach would pull the weights without end.
+        targets = table.targets.take(batch, axis=0).clip(-_FARTHEST, _FARTHEST)
+        gradient = network.gradient(noisy, targets, table.importance.take(batch, axis=0))
+        gradient += 1e-6  # keeps a dead unit's averages clear of slow subnormal numbers
+        mean *= 0.9
+        mean += gradient
+        square *= 0.99
+        square += np.square(gradient, out=gradient)
+        direction = np.divide(mean, np.sqrt(square, out=gradient), out=gradient)
         rate = _RATE * min(step / _WARM_UP, 1) * (1 - step / (steps + 1))
-        direction = mean / np.sqrt(square / (1 - 0.99**step))
-        network.weights -= rate * (direction + decay * network.weights)
+        direction *= rate * math.sqrt(1 - 0.99**step)
+        decayed *= 1 - rate * _DECAY
+        network.weights -= direction
     network.biases[0] -= centre @ network.matrices[0]
     network.biases[-1] -= centre @ network.direct
     return network

@@ -7,15 +7,16 @@ from numpy.typing import NDArray
 
 from mixcast.settings import Modelling
 from mixcast.stages.calibrate import Calibration
-from mixcast.stages.ensemble import Examples, Lessons
-from mixcast.stages.features import describe
+from mixcast.stages.ensemble import Lessons
+from mixcast.stages.examples import Draw, Examples, Record, examples
 from mixcast.stages.hindcast import Hindcaster, hindcaster
 from mixcast.stages.infer import Process
 from mixcast.stages.inputs import Known, Vintages
 from mixcast.stages.lags import MOST_LAGGED, lag_features, learn_lags
+from mixcast.stages.opinion import worth_asking
 from mixcast.stages.prepare import Design, Prepared
 from mixcast.stages.regressors import MEMORY_CYCLES
-from mixcast.stages.tracks import Tracker, Tracks
+from mixcast.stages.tracks import Tracker
 
 GROUPS = 2  # of outputs, whose past forecasts are described in a task each
 _MOST_ORIGINS = 3_000
@@ -25,11 +26,6 @@ _MOST_CASES = 54_000
 _ALIKE = 15  # how much more often an origin at the fit's time of day is drawn
 _CASE_VALUES = 2**19  # of recent history, described at once
 _LEADS_A_CASE = 4
-_EMPHASIS = 0.5  # the power of an example's size that it is weighted by
-
-
-Draw = tuple[NDArray, NDArray, NDArray]
-"""Cases: for each, which origin, which output, and a few leads."""
 
 
 @dataclass(frozen=True)
@@ -45,6 +41,12 @@ class Past:
     origins: NDArray  # from `past_origins`
     vintages: Vintages | None  # None where covariates are realised values
 
+    @property
+    def spells(self) -> float:
+        """About how many independent forecasts it holds."""
+        known = self.design.known
+        return max(float(np.ptp(self.origins) / np.sqrt(known.span * known.season)), 1.0)
+
 
 def past_origins(known: Known, seed: int) -> NDArray:
     """The steps of the history from which past forecasts are made, to learn from their errors.
@@ -55,8 +57,12 @@ def past_origins(known: Known, seed: int) -> NDArray:
     first = max(min(7 * known.season, steps // 3), steps - max(3 * 8_766, 365 * known.season))
     possible = rng.permutation(np.arange(first, steps - known.span))
     count = int(np.clip(_MOST_ORIGINS * 100 / known.span, 200, _MOST_ORIGINS))
-    alike = possible[(steps - 1 - possible) % known.season == 0][: count // 2]
+    alike = possible[_like_the_fit(possible, known)][: count // 2]
     return np.union1d(alike, possible[: count - len(alike)])
+
+
+def _like_the_fit(origins: NDArray, known: Known) -> NDArray:
+    return (len(known.weekday) - known.span - 1 - origins) % known.season == 0
 
 
 @dataclass(frozen=True)
@@ -112,15 +118,17 @@ def describe_group(past: Past, reviewed: Review | None, number: int) -> list[Exa
     mean = reviewed.filters.forecasts(completed, rows, reviewed.shared, past.origins)
     foreseen, steps = _as_foreseen(past, prepared, some)
     paths = tracks.paths(foreseen, mean, lagged @ rows[:, : lagged.shape[2]].T, steps)
-    return _examples(past, prepared.values, tracks, paths, draws, calibration.yearly)
+    known, record = past.design.known, Record(prepared.values, tracks, past.origins, paths)
+    driven = known.covariates.shape[1] > 0 or past.covariates is not None
+    opinion = worth_asking(known, past.spells, driven)
+    return examples(record, draws, known, calibration.yearly, opinion)
 
 
 def gather_lessons(past: Past, reviewed: Review | None, groups: list[list[Examples]]) -> Lessons:
-    parts, known = [part for group in groups for part in group], past.design.known
-    if reviewed is None or sum(part.upright.sum() for part in parts) < _FEWEST_ORIGINS:
+    parts = [part for group in groups for part in group]
+    if reviewed is None or sum(len(part.rows(part.upright)) for part in parts) < _FEWEST_ORIGINS:
         return Lessons(Calibration())
-    spells = max(float(np.ptp(past.origins) / np.sqrt(known.span * known.season)), 1.0)
-    return Lessons(reviewed.calibration, Examples.joined(parts), spells)
+    return Lessons(reviewed.calibration, Examples.joined(parts), past.spells)
 
 
 def _draws(
@@ -128,7 +136,7 @@ def _draws(
 ) -> list[Draw]:
     batches = 3 * (1 + count * tracker.cycles * tracker.season // (3 * _CASE_VALUES))
     size, span = -(-count // batches), past.design.known.span
-    odds = np.where((len(past.series) - 1 - past.origins) % tracker.season, 1, _ALIKE)
+    odds = np.where(_like_the_fit(past.origins, past.design.known), _ALIKE, 1)
     return [
         (
             rng.choice(len(odds), size, p=odds / odds.sum()),
@@ -179,32 +187,3 @@ def _as_foreseen(past: Past, prepared: Prepared, outputs: NDArray) -> tuple[Prep
         means.append(design.mean(prepared.state, own).reshape(*at.shape, -1)[:, -known.span :])
     mean = np.concatenate(means).reshape(steps.size, -1)
     return replace(prepared, mean=mean), np.arange(steps.size).reshape(steps.shape)
-
-
-def _examples(
-    past: Past, values: NDArray, tracks: Tracks, paths: NDArray, draws: list[Draw], yearly: bool
-) -> list[Examples]:
-    """Random cases at random leads. A third are turned upside down, which stretches the history."""
-    known, parts = past.design.known, []
-    typical = np.nansum(np.abs(tracks.errors), axis=1) / tracks.errors.shape[1] + 1e-30
-    moves = np.cumsum(np.abs(np.diff(values, axis=0, prepend=values[:1])) > 0, 0, np.int32)
-    reach = tracks.tracker.cycles * known.season
-    for batch, (at, outputs, leads) in enumerate(draws):
-        mirrored = batch % 3 == 2
-        origins = past.origins[at]
-        cases = tracks.cases(origins, outputs, paths[:, at, outputs])
-        features = describe(cases, leads, known, yearly, mirrored)
-        outcomes = values[origins[:, None] + 1 + leads, outputs[:, None]]
-        errors = (outcomes - np.take_along_axis(cases.forecast, leads, 1)) / features.unit
-        # In a gap the process saw values filled in with hindsight, and in a wild stretch, held in.
-        faithful = np.abs(cases.values[:, -1, -1] - values[origins, outputs]) <= features.unit[:, 0]
-        # An output that stands still is always right, which would narrow the others' intervals.
-        moving = moves[origins, outputs] > moves[np.maximum(origins - reach, 0), outputs]
-        usable = (~np.isnan(errors) & (faithful & moving)[:, None]).ravel()
-        targets = (-errors if mirrored else errors).ravel()[usable].astype(np.float32)
-        origins = origins.repeat(leads.shape[1])[usable]
-        importance = (features.unit / typical[outputs, None]).ravel()[usable] ** _EMPHASIS
-        upright = np.full(len(targets), not mirrored)
-        matrix = np.ascontiguousarray(features.matrix[usable])
-        parts.append(Examples(matrix, features.kinds, targets, importance, origins, upright))
-    return parts
