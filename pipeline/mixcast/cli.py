@@ -11,6 +11,7 @@ from typing import Annotated, Any, Literal, get_args, get_origin
 
 import typer
 from pydantic.fields import FieldInfo
+from typer.core import TyperCommand
 
 import mixcast
 from mixcast import logs
@@ -20,6 +21,7 @@ from mixcast.settings import VERBS, Settings, Shown
 
 _SOURCE = "SOURCE", "Data (zarr, NetCDF or tables; a path, a glob or a URL) or a .toml job file."
 _STORE = "STORE", "A forecast store, or the job file that publishes to it."
+_DEMO = "Simulate a congested grid, forecast its prices on a local cluster and write a report."
 _COMMANDS = {
     "forecast": (
         _SOURCE,
@@ -69,9 +71,21 @@ app = typer.Typer(
     epilog="Exit status: 0 done, 2 bad input or settings, 75 try again later, 1 anything else.",
     no_args_is_help=True,
     add_completion=False,
+    rich_markup_mode=None,  # importing it would make help half as slow again
     pretty_exceptions_enable=False,
-    context_settings={"help_option_names": ["-h", "--help"]},
+    context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100},
 )
+
+
+class _Sectioned(TyperCommand):
+    def format_options(self, ctx: Any, formatter: Any) -> None:
+        sections: dict[str, list[tuple[str, str]]] = {}
+        for parameter in self.get_params(ctx):
+            title = getattr(parameter, "rich_help_panel", None) or Settings.title
+            sections.setdefault(title, []).append(parameter.get_help_record(ctx) or ("", ""))
+        for title, rows in sections.items():
+            with formatter.section(title):
+                formatter.write_dl(rows)
 
 
 def _print_version(asked: bool) -> None:
@@ -89,9 +103,8 @@ def _options(
 ) -> None: ...
 
 
-@app.command()
+@app.command(help=_DEMO, short_help=_DEMO)
 def demo(directory: Annotated[str, typer.Argument(metavar="DIR")] = "mixcast-demo") -> None:
-    """Simulate a congested grid, forecast its prices on a local cluster and write a report."""
     from mixcast.demo import run_demo
 
     print(run_demo(directory))
@@ -166,7 +179,9 @@ def _parameter(name: str, kind: Any, default: Any) -> inspect.Parameter:
 
 
 for _verb, (_, _help, _example) in _COMMANDS.items():
-    app.command(_verb, help=_help, epilog=f"Example: mixcast {_verb} {_example}")(_command(_verb))
+    _epilog = f"\b\nExample: mixcast {_verb} {_example}"  # the mark keeps it on one line
+    _texts: dict[str, Any] = {"help": _help, "short_help": _help.partition("\n")[0]}
+    app.command(_verb, cls=_Sectioned, epilog=_epilog, **_texts)(_command(_verb))
 
 
 def main() -> None:

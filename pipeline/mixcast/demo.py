@@ -31,7 +31,8 @@ def run_demo(directory: str) -> str:
         f"Forecast {prices.sizes['node']} nodal prices {_HORIZON} hours ahead.\n"
         f"  CRPS      {score['crps']:.2f} USD/MWh, against {score['naive_mae']:.2f} for "
         "repeating the last day\n"
-        f"  coverage  {score['coverage']:.0%} of prices fell inside the 80% interval\n"
+        f"  coverage  {score['coverage']:.0%} of prices fell inside the 80% interval; one "
+        "issue says little, so try mixcast backtest\n"
         f"  forecast  {store}\n"
         f"  report    {folder / 'report.html'}"
     )
