@@ -39,10 +39,8 @@ class Predictor:
 
     @cached_property
     def _solved(self) -> tuple[Array, Array]:
-        cross = self.solver.cross(self.targets)
-        weights = self.solver.solve(cross).T
-        variance = self.solver.kernel.diagonal(self.targets) - np.einsum("hn,nh->h", weights, cross)
-        variance = variance.clip(0)
+        weights, explained = self.solver.regression(self.targets)
+        variance = (self.solver.kernel.diagonal(self.targets) - explained).clip(0)
         weights.flags.writeable = variance.flags.writeable = False  # a predictor may be shared
         return weights, variance
 

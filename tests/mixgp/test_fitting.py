@@ -12,6 +12,7 @@ from mixgp import (
     Matern12,
     Matern32,
     Periodic,
+    Toeplitz,
     White,
     bounded,
     draw,
@@ -78,6 +79,22 @@ def test_the_predictor_equals_the_dense_posterior(n):
     np.testing.assert_allclose(ahead.weights @ y, dense.mean(targets), atol=1e-9)
     np.testing.assert_allclose(ahead.variance, dense.variance(targets), atol=1e-9)
     np.testing.assert_allclose(ahead.covariance, dense.covariance(targets), atol=1e-9)
+
+
+@pytest.mark.parametrize("leads", [range(400), [0, 5, 23], [3], [0, 399], [0.5, 1], [2, 1]])
+@pytest.mark.parametrize("kernel", [SEASONAL, Periodic(24.0, 1.0) + 1e-6 * White()], ids=str)
+def test_toeplitz_weights_equal_dense_ones_at_any_lead(kernel, leads):
+    x, targets = 0.5 * np.arange(300.0)[:, None], 0.5 * (300.0 + np.array(leads))[:, None]
+    fast, dense = (solver(kernel, x).regression(targets) for solver in (Toeplitz, Dense))
+    for ours, theirs in zip(fast, dense, strict=True):
+        np.testing.assert_allclose(ours, theirs, atol=1e-6)
+
+
+def test_a_kernel_with_hardly_any_noise_has_accurate_forecast_variances():
+    kernel = Periodic(24.0, 1.0) + 2e-6 * White()
+    dense = GP(kernel, solver=Dense).condition(np.arange(1000), np.zeros(1000))
+    expected = dense.variance(1000 + np.arange(48))
+    np.testing.assert_allclose(predictor(kernel, 1000, 48).variance, expected, rtol=1e-4)
 
 
 def test_a_remembered_predictor_cannot_be_changed_or_mistaken_for_another():

@@ -93,6 +93,12 @@ class Solver:
         """(n, h): the covariance of y with f at the targets."""
         return self.kernel(self.x, targets)
 
+    def regression(self, targets: Any) -> tuple[Array, Array]:
+        """The weights (h, n) of y in the mean at the targets, and the variance that it explains."""
+        cross = self.cross(targets)
+        weights = self.solve(cross).T
+        return weights, np.einsum("hn,nh->h", weights, cross)
+
     def mean_from(self, solved: Array, targets: Any) -> Array:
         parts = [self.cross(targets[part]).T @ solved for part in self._batches(targets)]
         return np.concatenate(parts)

@@ -11,6 +11,9 @@ from mixgp.arrays import LOG_2PI, Array, as_columns, is_constant, unit_vectors
 from mixgp.covariance.kernel import Kernel
 from mixgp.solvers.base import Score, Solver
 
+_STEPS_A_SOLVE = 10  # of the recursion over leads, for the cost of one solve
+_WORTH_COMPILING = 2_000  # steps, from which a few factorisations repay loading numba
+
 
 def grid_of(x: Any) -> tuple[float, Array] | None:
     """The step and each input's position, if the inputs rise along a grid at least half full."""
@@ -64,7 +67,7 @@ class Toeplitz(Solver):
     @cached_property
     def _generators(self) -> Array:
         """(2, size): the first columns of A and B, over the root of a[0]."""
-        if "_durbin" in vars(self):
+        if "_durbin" in vars(self) or self.size >= _WORTH_COMPILING:
             first = self._durbin[0]
         else:  # a few times slower, but a process that only predicts never has to load numba
             first = solve_toeplitz(self.column, np.eye(1, self.size)[0], check_finite=False)
@@ -128,6 +131,39 @@ class Toeplitz(Solver):
             rows[:, self.holes] = -self._hole_solve(solved[:, self.holes].T).T
             solved = self._grid_solve(rows)
         return self._off_grid(solved, y.shape)
+
+    def regression(self, targets: Any) -> tuple[Array, Array]:
+        """For steps just after the grid, each lead's weights follow from the last's in linear time.
+
+        K commutes with a shift but for its first row and last column, whose share of the solution
+        is a multiple of the inverse's last column and one of the first lead's weights.
+        """
+        n, grid = self.size, grid_of(np.concatenate([self.x, targets]))
+        if len(self.holes) or grid is None or grid[1][n - 1] != n - 1 or not len(targets):
+            return super().regression(targets)
+        leads = grid[1][n:] - n
+        if leads[-1] > _STEPS_A_SOLVE * len(leads):
+            return super().regression(targets)
+        lags = self.step * np.arange(1, n + leads[-1] + 1)[:, None]
+        later = self.kernel.evaluate(lags, np.zeros((1, 1)))[0]
+        # Weights run from the latest input back, as the lags do.
+        wanted = np.column_stack([later[:n], np.arange(n) == n - 1])
+        solved = self.solve(wanted)
+        for _ in range(2):  # the recursion would magnify their rounding errors
+            solved += self.solve(wanted - self.multiply(solved))
+        nearest, oldest = np.ascontiguousarray(solved.T)
+        weights, explained = np.empty((len(leads), n)), np.empty(len(leads))
+        current, done = nearest, 0
+        for lead in range(leads[-1] + 1):
+            if lead == leads[done]:
+                weights[done], explained[done] = current[::-1], current @ later[lead:][:n]
+                done += 1
+            if done < len(leads):
+                following = current[0] * nearest
+                following[:-1] += current[1:]
+                following += (later[n + lead] - current[::-1] @ later[:n]) * oldest
+                current = following
+        return weights, explained
 
     def multiply(self, y: Array) -> Array:
         spectrum = 2 * rfft(self.column, self.padded).real - self.column[0]
