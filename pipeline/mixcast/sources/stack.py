@@ -41,24 +41,27 @@ class Part:
             return self.array[key].data, None
         return self.array, key
 
+    @cached_property
+    def _has_values(self) -> np.ndarray:
+        """The rows that are known to. A job asks many times, and a chunk can be large."""
+        return np.zeros(len(self.seconds), bool)
+
     def observed_row(self, rows: slice, dtype: np.dtype, last: bool) -> int | None:
         """The first or last of these rows that has a value, reading as few chunks as it can."""
         shape = [len(self.labels[dim]) for dim in self.dims[1:]]
         height, *cell = whole_chunks([len(self.seconds), *shape], self.chunks, _SCAN_VALUES)
         starts = range(rows.start // height * height, rows.stop, height)
-        pick, end = (max, -1) if last else (min, 0)
+        end = -1 if last else 0
         for start in reversed(starts) if last else starts:
             slab = np.arange(max(start, rows.start), min(start + height, rows.stop))
-            found: list[int] = []
             for columns in itertools.product(*map(spans, shape, cell)):
+                if self._has_values[slab[end]]:
+                    break
                 array, key = self.select((compact(slab), *columns))
                 values = load_values(array, key, dtype, range(len(self.dims)))
-                seen = slab[~np.isnan(values.reshape(len(slab), -1)).all(1)]
-                if seen.size and seen[end] == slab[end]:
-                    return int(slab[end])
-                found += seen[[end]].tolist() if seen.size else []
-            if found:
-                return pick(found)
+                self._has_values[slab] |= ~np.isnan(values.reshape(len(slab), -1)).all(1)
+            if (seen := slab[self._has_values[slab]]).size:
+                return int(seen[end])
         return None
 
 

@@ -16,8 +16,8 @@ _REDRAWS = 3
 _ITERATIONS = 60
 _REFINEMENTS = 12  # more fit the past better, and forecast no better
 _CASES = 1_500
-_MEMORY = 1_344
-_LEADS = 16
+_MEMORY = 840
+_LEADS = 10
 _STIFFNESS = 3.0
 _TOLERANCE = 1e-6  # of the gap solver: results are published in single precision
 

@@ -48,7 +48,7 @@ def _tied_heads() -> NDArray:
 
 ONE_LEAD = Build((64, 32), np.eye(9, dtype=np.float32), 512, -1.0)
 """Corrects the process's forecast, a lead at a time."""
-ALL_LEADS = Build((192,), _tied_heads(), 128, -2.8)
+ALL_LEADS = Build((128,), _tied_heads(), 128, -2.8)
 """Gives the second opinion."""
 
 

@@ -13,7 +13,7 @@ from mixcast.stages.features import Cases, circle, mean_of
 from mixcast.stages.hyperbolic import arcsinh, sinh
 from mixcast.stages.inputs import Known
 
-_MOST_STEPS = 200  # in a season and a span together, with which its networks grow
+_MOST_STEPS = 100  # in a season, and in a span: its networks grow with both
 _FEWEST_SPELLS = 20
 _DECAY = 0.92  # a cycle, of a change's weight in the unit
 _LINEAR = 2.0  # units, beyond which levels are compressed
@@ -35,7 +35,7 @@ class Shapes:
 
 def worth_asking(known: Known, spells: float, driven: bool) -> bool:
     """It starts from nothing, so it needs some history, and it is blind to covariates."""
-    return not driven and spells >= _FEWEST_SPELLS and known.season + known.span <= _MOST_STEPS
+    return not driven and spells >= _FEWEST_SPELLS and max(known.season, known.span) <= _MOST_STEPS
 
 
 def restore(deciles: NDArray, centre: NDArray, unit: NDArray) -> NDArray:

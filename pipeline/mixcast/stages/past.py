@@ -23,6 +23,7 @@ _MOST_ORIGINS = 3_000
 _FEWEST_ORIGINS = 8
 _MOST_HINDCASTS = 2**22  # values held at once, which limits the outputs that are learned from
 _MOST_CASES = 54_000
+_CASES_A_SPELL = 600
 _ALIKE = 15  # how much more often an origin at the fit's time of day is drawn
 _CASE_VALUES = 2**19  # of recent history, described at once
 _LEADS_A_CASE = 4
@@ -95,7 +96,8 @@ def review(past: Past, process: Process, context: int, settings: Modelling) -> R
     # Outputs take turns, a few at a time, so that memory does not grow with the panel.
     width = max(_MOST_HINDCASTS // (len(origins) * known.span), 1)
     chosen = np.sort(rng.permutation(varying)[: GROUPS * width])
-    cases = min(_MOST_CASES, 60 * len(origins), len(origins) * len(chosen) * -(-known.span // 3))
+    cases = min(_MOST_CASES, 60 * len(origins), round(_CASES_A_SPELL * past.spells))
+    cases = min(cases, len(origins) * len(chosen) * -(-known.span // 3))
     cases = min(cases, 80 * _CASE_VALUES // (tracker.cycles * known.season))
     groups = [
         (some, _draws(past, tracker, len(some), cases * len(some) // len(chosen), rng))
