@@ -123,13 +123,14 @@ def batches(scalars: Scalars, patterns: Array) -> Iterator[Batch]:
     wide = 2 * lengths > n
 
     ever_missing = unpack(np.bitwise_or.reduce(distinct[~wide]))
-    precision, place = solver.precision(np.flatnonzero(ever_missing)), np.cumsum(ever_missing) - 1
+    precision, place = scalars.precision(ever_missing)
     for g, k in np.unique(np.c_[lengths, sizes][~wide & (lengths > 0)], axis=0):
         alike = np.flatnonzero((lengths == g) & (sizes == k))
         height = max(1, min(512, 1_000_000 // g**2))
         for some in np.split(alike, range(height, len(alike), height)):
             times = np.flatnonzero(unpack(distinct[some])).reshape(len(some), g) % n
-            factors = inverses(precision[place[times][:, :, None], place[times][:, None, :]])
+            at = place[times]
+            factors = inverses(precision.take(at[:, :, None] * len(precision) + at[:, None, :]))
             yield Batch(
                 times, order[starts[some, None] + np.arange(k)], partial(np.matmul, factors)
             )

@@ -1,6 +1,7 @@
 """The scalar problems into which the model falls apart."""
 
 from collections.abc import Sequence
+from functools import lru_cache
 
 import numpy as np
 
@@ -11,6 +12,15 @@ from mixgp.solvers.base import Solver
 
 PRIVATE = -1
 """The private process follows the latents, which are numbered from 0."""
+
+_WIDE_BLOCK = 500
+_MOST_HELD = 3_500  # times, whose whole precision is 100 MB
+
+
+@lru_cache(maxsize=1)
+def _whole_precision(solver: Solver) -> Array:
+    """Every block with scattered gaps needs it, in both passes."""
+    return solver.precision(np.arange(len(solver.x)))
 
 
 class Scalars:
@@ -49,12 +59,20 @@ class Scalars:
     def slopes(self, values: Array, missing: Array) -> Array:
         """Q_e values, for (kept, b) values. Only the entries at the gaps are to be read."""
         (n, b), solver = values.shape, self.solver(PRIVATE)
-        if b < 500 or n > 3000 or np.count_nonzero(missing) > 50 * b:
+        if b < _WIDE_BLOCK or n > _MOST_HELD or np.count_nonzero(missing) > 50 * b:
             return solver.solve(values)
-        slopes, outputs = np.empty(values.shape), np.ascontiguousarray(values.T)
-        for t, row in enumerate(solver.precision(np.arange(n))):
+        slopes, precision = np.empty(values.shape), _whole_precision(solver)
+        outputs = np.ascontiguousarray(values.T)
+        for t, row in enumerate(precision):
             slopes[t, missing[t]] = outputs[missing[t]] @ row
         return slopes
+
+    def precision(self, times: Array) -> tuple[Array, Array]:
+        """A part of Q_e that covers the kept times marked, and where each of those lies in it."""
+        solver, n = self.solver(PRIVATE), len(times)
+        if n <= _MOST_HELD and 2 * times.sum() > n:
+            return _whole_precision(solver), np.arange(n)
+        return solver.precision(np.flatnonzero(times)), np.cumsum(times) - 1
 
     def stiffness(self, i: int) -> float:
         """One number for the size of Q_i / Q_e: their ratio in the middle of the diagonal."""

@@ -21,6 +21,11 @@ from mixgp.series import steps
 _LATENT_DRAWS, _PRIVATE_DRAWS, _GAP_DRAWS, _CROWD_DRAWS, _CROWD_BLEND = range(5)
 
 
+def _marked(array: Array, marks: Array, axis: int = 1) -> Array:
+    """The marked columns, or rows. In a large job that is often all, which needs no copy."""
+    return array if marks.all() else array.compress(marks, axis)
+
+
 class Decoupling(Parametrised):
     """Inference in a zero-mean model whose projections on an orthonormal basis are independent.
 
@@ -64,13 +69,13 @@ class Decoupling(Parametrised):
         values, rows, missing = self._checked(block, rows)
         silent = np.asarray(missing.all(1))
         coupled = missing.any(0) & rows.any(1)
-        gaps = Gaps.of(missing[:, coupled], rows[coupled]).within(np.ones_like(silent))
+        gaps = Gaps.of(_marked(missing, coupled), rows[coupled]).within(np.ones_like(silent))
         series = values @ rows
         if coupled.any() and gaps.fit_in_memory(~silent):  # otherwise `solve` will refuse
             scalars = self._scalars(silent)
             partial = coupled & missing[~silent].any(0) & ~missing.all(0)
-            own = missing[:, partial] & ~silent[:, None]
-            slope = scalars.slopes(values[:, partial][~silent], own[~silent])
+            own = _marked(missing, partial) & ~silent[:, None]
+            slope = scalars.slopes(_marked(_marked(values, partial), ~silent, 0), own[~silent])
             fills = np.zeros(slope.shape)
             for batch in batches(scalars, pack(own)):
                 fills[batch.entries] = -batch.apply(slope[batch.entries])
@@ -141,11 +146,11 @@ class Decoupling(Parametrised):
         spread = Spread(scalars, rows, stiffness, self.samples, self._rng(_GAP_DRAWS, index))
         outside = self._at_targets(scalars, private.variance)
         variance = np.c_[posterior.variance, outside] @ spread.shares.T
-        if (gappy := np.flatnonzero(missing.any(0))).size:
-            pull = posterior.stacked("pull", len(scalars.kept))
-            slope = scalars.slopes(values[:, gappy], missing[:, gappy][scalars.kept])
-            slope += pull @ rows[gappy].T
-            for batch in batches(scalars, pack(missing[:, gappy])):
+        if (marks := missing.any(0)).any():
+            gappy, own = np.flatnonzero(marks), _marked(missing, marks)
+            slope = scalars.slopes(_marked(values, marks), own[scalars.kept])
+            slope += posterior.stacked("pull", len(scalars.kept)) @ rows[gappy].T
+            for batch in batches(scalars, pack(own)):
                 fills = -batch.apply(slope[batch.entries])
                 batch = batch._replace(outputs=gappy[batch.outputs])
                 values[batch.entries] = fills

@@ -85,12 +85,14 @@ class Prepared:
         """Which outputs had any data when the model was fitted."""
         return self.state["scale"] > 0
 
-    def restore(self, residuals: NDArray, steps: slice | NDArray) -> NDArray:
-        """Residuals (..., steps, outputs) at these steps of the window or span, in data units."""
-        standard = TRANSFORMS[self.transform].inverse(self.mean[steps] + self.unit * residuals)
-        centre, width = (self.state[name].astype(standard.dtype) for name in ("centre", "width"))
-        standard *= width
-        standard += centre
+    def restore(
+        self, residuals: NDArray, steps: slice | NDArray, outputs: slice | NDArray = slice(None)
+    ) -> NDArray:
+        """Residuals in data units. Their last axes are those of `mean[steps, outputs]`."""
+        standard = self.mean[steps, outputs] + self.unit[outputs] * residuals
+        standard = TRANSFORMS[self.transform].inverse(standard)
+        standard *= self.state["width"][outputs].astype(standard.dtype)
+        standard += self.state["centre"][outputs].astype(standard.dtype)
         return standard
 
     def columns(self, which: slice | NDArray) -> "Prepared":

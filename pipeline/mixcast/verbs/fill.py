@@ -154,17 +154,16 @@ def _fill(
     prepared = block.prepared
     absent, unused = np.isnan(observed), np.isnan(prepared.values[rows])
     wanted = (absent | unused) & prepared.fitted
-    filled, std = observed.copy(), np.where(absent, np.nan, 0)
-    if (some := wanted.any(axis=1)).any():
-        mixed, at = mix(decoupling, posterior, prepared, block.rows, 0), rows[some]
+    filled, std = observed.copy(), np.where(absent, np.float32(np.nan), np.float32(0))
+    if wanted.any():
+        mixed = mix(decoupling, posterior, prepared, block.rows, 0)
+        times, outputs = np.nonzero(wanted)
+        at = rows[times], outputs
         # One pass of a repeated hour may be missing, though the step that both share is not.
-        spread = np.where(unused[some], mixed.std[at], noise)
-        values = np.clip(
-            prepared.restore(mixed.mean[at] + _NODES[:, None, None] * spread, at), *bounds
-        )
-        mean = np.average(values, 0, _WEIGHTS)
-        filled[wanted] = mean[wanted[some]]
-        std[wanted] = np.sqrt(np.average((values - mean) ** 2, 0, _WEIGHTS))[wanted[some]]
+        spread = np.where(unused[wanted], mixed.std[at], noise)
+        values = np.clip(prepared.restore(mixed.mean[at] + _NODES[:, None] * spread, *at), *bounds)
+        filled[wanted] = mean = np.average(values, 0, _WEIGHTS)
+        std[wanted] = np.sqrt(np.average((values - mean) ** 2, 0, _WEIGHTS))
     counts = [wanted & absent, wanted & ~absent, absent & ~wanted]
     return filled, std, np.array([np.count_nonzero(count) for count in counts])
 
