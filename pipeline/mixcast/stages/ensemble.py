@@ -63,7 +63,7 @@ def train_member(lessons: Lessons, number: int, size: int, seed: int) -> Member 
     errors, checked = _guarded(examples.errors, spells), rng.permutation(checked)[:_MOST_CHECKED]
     networks = [train(ONE_LEAD, errors, rows, steps, rng)]
     deciles = [networks[0].deciles(errors.features[checked])[:, 0]]
-    if examples.shapes:
+    if examples.shapes and 2 * number < size:  # more of them add nothing
         assert examples.links is not None
         shapes, few = _guarded(examples.shapes, spells), examples.links.shape[1]
         networks.append(train(ALL_LEADS, shapes, np.unique(rows // few), 3 * steps // 5, rng))
@@ -94,24 +94,27 @@ def conclude(lessons: Lessons, trained: list[Member | None]) -> Calibration:
     targets = examples.errors.targets[examples.rows(examples.upright), 0]
     pooled = np.quantile(targets, DECILES) + 1e-4 * (DECILES - 0.5)  # never equal
     trust, second, blend = 0.0, 0.0, pooled[None].astype(np.float32)
+    opinions = [member.weights[1] for member in members if len(member.weights) > 1]
     if members:
-        deciles, *others = np.hstack([member.deciles for member in members])
+        deciles = np.concatenate([member.deciles[0] for member in members])
         targets = np.concatenate([member.targets for member in members])
-        importance = np.concatenate([member.importance for member in members])
         # Together, and given a long history, they deserve more than each earned alone.
         trust = _best_share(blend, deciles, targets, np.ones_like(targets))
         trust += (1 - trust) * trust * spells / (spells + 100)
         blend = trust * deciles + (1 - trust) * blend
-        if others:
-            # The process was fitted to the held-out steps too, and the second opinion was not.
-            second = _best_share(blend, others[0], targets, importance, _HANDICAP / spells)
-            second = second if second >= _LEAST_SECOND else 0.0
-            blend = second * others[0] + (1 - second) * blend
+    if opinions:  # those members come first
+        others = np.concatenate([member.deciles[1] for member in members[: len(opinions)]])
+        importance = np.concatenate([member.importance for member in members[: len(opinions)]])
+        own = blend[: len(others)]
+        # The process was fitted to the held-out steps too, and the second opinion was not.
+        second = _best_share(own, others, targets[: len(own)], importance, _HANDICAP / spells)
+        second = second if second >= _LEAST_SECOND else 0.0
+        own += second * (others - own)
     return replace(
         lessons.calibration,
         networks=np.array([member.weights[0] for member in members]) if trust else None,
         trust=trust,
-        opinions=np.array([member.weights[1] for member in members]) if second else None,
+        opinions=np.array(opinions) if second else None,
         second=second,
         pooled=tuple(pooled.tolist()),
         stretch=tuple(_stretch(blend, targets, spells).tolist()),

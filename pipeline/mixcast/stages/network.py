@@ -33,6 +33,7 @@ class Build:
 
     hidden: tuple[int, ...]
     heads: NDArray  # (9, free outputs a lead): how they set the median and the gaps
+    direct: bool  # whether a linear path runs beside the layers
     batch: int
     gap: float  # the logarithm of those that it starts from
 
@@ -46,21 +47,22 @@ def _tied_heads() -> NDArray:
     return heads
 
 
-ONE_LEAD = Build((64, 32), np.eye(9, dtype=np.float32), 512, -1.0)
+ONE_LEAD = Build((64, 32), np.eye(9, dtype=np.float32), True, 512, -1.0)
 """Corrects the process's forecast, a lead at a time."""
-ALL_LEADS = Build((128,), _tied_heads(), 128, -2.8)
+ALL_LEADS = Build((128,), _tied_heads(), False, 128, -2.8)
 """Gives the second opinion."""
 
 
 class Network:
-    """Rectified layers, and a linear path beside them. All its weights lie in one vector."""
+    """Rectified layers, whose weights all lie in one vector."""
 
     def __init__(
         self, build: Build, inputs: int, leads: int = 1, weights: NDArray | None = None
     ) -> None:
         self._heads, outputs = build.heads, leads * build.heads.shape[1]
         widths = (inputs, *build.hidden, outputs)
-        self._shapes = [*pairwise(widths), (inputs, outputs), *((it,) for it in widths[1:])]
+        direct = inputs if build.direct else 0, outputs
+        self._shapes = [*pairwise(widths), direct, *((it,) for it in widths[1:])]
         self._ends = list(accumulate(map(math.prod, self._shapes)))
         self.weights = np.zeros(self._ends[-1], np.float32) if weights is None else weights
         self.matrices, self.direct, self.biases = self._views(self.weights)
@@ -80,7 +82,7 @@ class Network:
 
         gradient = np.empty_like(self.weights)
         matrices, direct, biases = self._views(gradient)
-        np.matmul(features.T, pull, out=direct)
+        np.matmul(features.T[: len(direct)], pull, out=direct)
         for at in reversed(range(len(layers))):
             np.matmul(layers[at].T, pull, out=matrices[at])
             np.matmul(np.ones(len(pull), pull.dtype), pull, out=biases[at])
@@ -97,7 +99,7 @@ class Network:
             layer += bias
             layers.append(layer.clip(0, np.inf, out=layer))  # faster than np.maximum
         free = self.matrices[-1].T @ layers[-1].T
-        free += self.direct.T @ features.T
+        free += self.direct.T @ features.T[: len(self.direct)]
         free += self.biases[-1][:, None]
         raw = self._heads @ free.reshape(self._heads.shape[1], -1)
         median = sinh(raw[MEDIAN].clip(-4, 4))
@@ -166,5 +168,5 @@ def train(
         decayed *= 1 - rate * _DECAY
         network.weights -= direction
     network.biases[0] -= centre @ network.matrices[0]
-    network.biases[-1] -= centre @ network.direct
+    network.biases[-1] -= centre[: len(network.direct)] @ network.direct
     return network
