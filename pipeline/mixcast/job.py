@@ -28,6 +28,7 @@ from mixcast.stages.inputs import FEWEST_OBSERVATIONS, Observed, State
 from mixcast.stages.mix import mix
 from mixcast.stages.prepare import Design, Prepared, prepare
 from mixcast.stages.project import bridge_before
+from mixcast.strips import strips
 from mixcast.tasks import Additive, constant, tree_sum
 
 log = logging.getLogger(__name__)
@@ -178,9 +179,7 @@ def project_and_infer(
         [delayed(_project)(decoupling, block, at) for at, block in enumerate(blocks)]
     )
     longest, solved = delayed(_solve_gaps, nout=2)(decoupling, summary)
-    batches = (
-        range(latents)[at:][:_LATENTS_A_TASK] for at in range(0, latents or 1, _LATENTS_A_TASK)
-    )
+    batches = (range(latents)[some] for some in strips(latents or 1, _LATENTS_A_TASK))
     return longest, tree_sum([delayed(_infer)(decoupling, solved, batch) for batch in batches])
 
 

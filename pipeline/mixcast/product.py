@@ -13,6 +13,7 @@ from mixcast.sources import Outputs
 from mixcast.stages.marginals import Marginals
 from mixcast.stages.mix import Mixed
 from mixcast.stages.paths import ROUND, Dependence, sample
+from mixcast.strips import strips
 from mixcast.tasks import Additive
 
 if TYPE_CHECKING:
@@ -158,8 +159,8 @@ def produce(
     elif is_member:
         drawn = np.unique(wanted.weights.indices)
     totals = np.zeros((wanted.weights.shape[0], len(leads), wanted.paths)) if is_member else None
-    width = max(_VALUES_AT_ONCE // (len(leads) * max(wanted.paths, 2 * ROUND)), 1)
-    for some in (drawn[at : at + width] for at in range(0, len(drawn), width)):
+    width = _VALUES_AT_ONCE // (len(leads) * max(wanted.paths, 2 * ROUND))
+    for some in (drawn[strip] for strip in strips(len(drawn), width)):
         paths = published(sample(mixed, marginals, tied, some), some)
         if wanted.samples:
             arrays["forecast_sample"][:, some] = paths[:, :, : wanted.samples]

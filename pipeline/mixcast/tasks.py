@@ -16,6 +16,7 @@ from numpy.typing import NDArray
 
 from mixcast.cluster import Runner, connect
 from mixcast.settings import Running
+from mixcast.strips import strips
 
 _FAN_IN = 8
 
@@ -49,7 +50,7 @@ def constant(value: Any) -> Delayed:
 def tree_sum(parts: Sequence[Delayed]) -> Delayed:
     """Add in a fixed order, so that the numbers do not depend on what runs the graph."""
     while len(parts) > 1:
-        parts = [delayed(total)(*parts[at : at + _FAN_IN]) for at in range(0, len(parts), _FAN_IN)]
+        parts = [delayed(total)(*parts[some]) for some in strips(len(parts), _FAN_IN)]
     return parts[0]
 
 

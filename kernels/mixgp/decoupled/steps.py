@@ -21,7 +21,7 @@ from mixgp.series import steps
 _LATENT_DRAWS, _PRIVATE_DRAWS, _GAP_DRAWS, _CROWD_DRAWS, _CROWD_BLEND = range(5)
 
 
-def _marked(array: Array, marks: Array, axis: int = 1) -> Array:
+def _marked(array: Array, marks: Any, axis: int = 1) -> Array:
     """The marked columns, or rows. In a large job that is often all, which needs no copy."""
     return array if marks.all() else array.compress(marks, axis)
 

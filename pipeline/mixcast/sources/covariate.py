@@ -17,10 +17,11 @@ from mixcast.sources.calendars import DAY, HOUR, Integers
 from mixcast.sources.checks import Opened
 from mixcast.sources.clock import Clock
 from mixcast.sources.opening import infer_clock
-from mixcast.sources.outputs import Box, Outputs, find_labels, spans
+from mixcast.sources.outputs import Box, Outputs, find_labels
 from mixcast.sources.resample import Lookup, Rule
 from mixcast.sources.source import Source
 from mixcast.sources.stack import Stack
+from mixcast.strips import strips
 
 log = logging.getLogger(__name__)
 
@@ -56,7 +57,7 @@ class Covariate:
         earliest = starts - self.leads.max() - self.rule.step
         rows = _stamps_near(times, earliest, np.minimum(newest, ends - self.leads.min()))
         size = max(_BATCH_VALUES // (self.leads.shape[1] * width * len(self.names)), 1)
-        batches = [rows[span] for span in reversed(spans(len(rows), size))]
+        batches = [rows[span] for span in reversed(strips(len(rows), size))]
         leads = [self.leads[batch] if len(self.leads) > 1 else self.leads for batch in batches]
         return Lookup(self.rule, starts, ends, [times[batch] for batch in batches], leads, newest)
 

@@ -12,6 +12,7 @@ import pandas as pd
 import xarray as xr
 
 from mixcast.sources.calendars import Integers
+from mixcast.strips import strips
 
 Box: TypeAlias = Sequence[Integers]
 """Positions along each output dimension."""
@@ -64,7 +65,7 @@ class Outputs:
 
     @cached_property
     def blocks(self) -> tuple[Block, ...]:
-        cells = itertools.product(*map(spans, self.shape, self.chunks.values()))
+        cells = itertools.product(*map(strips, self.shape, self.chunks.values()))
         return tuple(
             Block(index, dict(zip(self.dims, cell, strict=True)))
             for index, cell in enumerate(cells)
@@ -118,10 +119,6 @@ class Outputs:
                 pick = pick * len(side) + np.searchsorted(side, axis)
             picks.append(pick)
         return boxes, picks, np.argsort(np.concatenate(groups))
-
-
-def spans(length: int, size: int) -> list[slice]:
-    return [slice(start, min(start + size, length)) for start in range(0, length, size)]
 
 
 def _spread(length: int, count: int) -> Integers:

@@ -19,9 +19,9 @@ from dask.delayed import Delayed
 from mixcast.sources.arrays import Key, expand, gather
 from mixcast.sources.assemble import as_task
 from mixcast.sources.calendars import Integers
-from mixcast.sources.outputs import spans
 from mixcast.sources.stack import Part, Stack
 from mixcast.store.places import Disk, Place, place_at
+from mixcast.strips import strips
 
 _TILE_BYTES = 2**25
 _MOST_TILE_BYTES = 2**27
@@ -49,7 +49,7 @@ class Tiles:
     def write(self, at: Sequence[int], loaded: Iterator[np.ndarray]) -> None:
         shape = [span.stop - span.start for span in self.bounds(at)]
         values = next(loaded).reshape(shape)
-        cells = itertools.product(*map(spans, shape[1:], self.block))
+        cells = itertools.product(*map(strips, shape[1:], self.block))
         blocks = (np.ascontiguousarray(values[:, *cell]).data for cell in cells)
         if not isinstance(self.place, Disk):
             return self.place.write(_name(at), b"".join(blocks))

@@ -15,7 +15,8 @@ from dask.delayed import Delayed
 from mixcast.sources.arrays import Key, compact, expand, whole_chunks
 from mixcast.sources.assemble import Loadable, Piece, Request, as_task, find_runs, load_values
 from mixcast.sources.calendars import Integers
-from mixcast.sources.outputs import Box, Outputs, find_labels, spans
+from mixcast.sources.outputs import Box, Outputs, find_labels
+from mixcast.strips import strips
 
 Finish: TypeAlias = Callable[[np.ndarray], np.ndarray]
 _SCAN_VALUES = 2**16
@@ -54,7 +55,7 @@ class Part:
         end = -1 if last else 0
         for start in reversed(starts) if last else starts:
             slab = np.arange(max(start, rows.start), min(start + height, rows.stop))
-            for columns in itertools.product(*map(spans, shape, cell)):
+            for columns in itertools.product(*map(strips, shape, cell)):
                 if self._has_values[slab[end]]:
                     break
                 array, key = self.select((compact(slab), *columns))

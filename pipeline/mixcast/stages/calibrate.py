@@ -20,6 +20,7 @@ from mixcast.stages.network import ALL_LEADS, DECILES, MEDIAN, ONE_LEAD, Build, 
 from mixcast.stages.opinion import describe_shapes, restore
 from mixcast.stages.prepare import Design
 from mixcast.stages.tracks import Tracker
+from mixcast.strips import strips
 
 _ROWS_AT_ONCE = 6_144  # of features, which then stay in cache
 
@@ -73,9 +74,8 @@ def calibrate(mixed: Mixed, outlook: Outlook, bounds: tuple[float, float]) -> Ma
         residuals = mixed.mean + mixed.std * SCORES[:, None, None]
         knots = prepared.restore(residuals, slice(len(mixed.completed), None)).transpose(1, 2, 0)
     else:
-        width = max(_ROWS_AT_ONCE // span, 1)
-        strips = (slice(at, at + width) for at in range(0, len(mixed.rows), width))
-        knots = np.hstack([_calibrated(mixed, it, outlook, outlook.tracker) for it in strips])
+        parts = strips(len(mixed.rows), _ROWS_AT_ONCE // span)
+        knots = np.hstack([_calibrated(mixed, it, outlook, outlook.tracker) for it in parts])
     knots = np.ascontiguousarray(knots, float)
 
     # An output that has not moved in the whole context is taken to stay where it is.

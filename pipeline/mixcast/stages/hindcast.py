@@ -8,6 +8,7 @@ from numpy.typing import NDArray
 
 import mixgp
 from mixcast.stages.infer import Process
+from mixcast.strips import strips
 
 _WINDOWS = 256  # gathered at once, which then stay in cache
 
@@ -52,6 +53,6 @@ def _applied(weights: NDArray, series: NDArray, origins: NDArray) -> NDArray:
     windows = np.lib.stride_tricks.sliding_window_view(padded, memory, axis=1)
     applied = np.empty((len(windows), len(origins), weights.shape[-2]), np.float32)
     for at, own in enumerate(np.broadcast_to(weights, (len(windows), *weights.shape[-2:]))):
-        for some in (slice(top, top + _WINDOWS) for top in range(0, len(origins), _WINDOWS)):
+        for some in strips(len(origins), _WINDOWS):
             np.matmul(windows[at, origins[some]], own.T, out=applied[at, some])
     return np.ascontiguousarray(applied.transpose(1, 2, 0))

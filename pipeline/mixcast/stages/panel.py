@@ -12,6 +12,7 @@ from mixcast.stages.inputs import Known, Observed, State, Vintages
 from mixcast.stages.past import Past
 from mixcast.stages.prepare import Design, Prepared, prepare
 from mixcast.stages.project import Basis, Movements, Projection, find_movements, project
+from mixcast.strips import strips
 
 PANEL_SIZE = 256
 _STRIP_VALUES = 2**20  # a block is worked through in strips of this size, which stay in cache
@@ -68,7 +69,7 @@ def learn_block(
     steps, size = observed.values.shape
     width = max(_STRIP_VALUES // steps, 16)
     states, total, negative = [], None, False
-    for strip in (slice(at, at + width) for at in range(0, size, width)):
+    for strip in strips(size, width):
         prepared = prepare(observed.columns(strip), design)
         given = None if mixing is None else _standardised(mixing[strip], prepared)
         rows, _, projection = project(prepared.residuals, movements, given)

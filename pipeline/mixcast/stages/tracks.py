@@ -15,6 +15,7 @@ import mixgp
 from mixcast.stages.features import Cases
 from mixcast.stages.infer import Process
 from mixcast.stages.prepare import Prepared
+from mixcast.strips import strips
 
 _DESCRIBED_LATENTS = 8
 _CACHED_VALUES = 2**16
@@ -109,8 +110,7 @@ class Tracks:
     def paths(self, prepared: Prepared, mean: NDArray, lagged: NDArray, steps: NDArray) -> NDArray:
         """From residual forecasts (origins, span, outputs) at `steps`, what `cases` needs."""
         paths, half = np.empty((4, *mean.shape), np.float32), self.spread[:-1] / 2
-        count = max(_CACHED_VALUES // half.size, 1)
-        for some in (slice(at, at + count) for at in range(0, len(mean), count)):
+        for some in strips(len(mean), _CACHED_VALUES // half.size):
             unlagged = mean[some].astype(np.float32)
             forecast = np.add(unlagged, lagged[some], dtype=np.float32)
             residuals = (forecast, unlagged, 0 * half, forecast + half, forecast - half)

@@ -22,11 +22,11 @@ from mixcast.records import contents_of, fingerprint_now, require_same
 from mixcast.scores import nominal_coverage
 from mixcast.settings import BacktestSettings
 from mixcast.sources import Source
-from mixcast.sources.outputs import spans
 from mixcast.store.forecasts import ForecastStore, forecast_store
 from mixcast.store.places import redact
 from mixcast.store.root import open_dataset
 from mixcast.store.schema import records
+from mixcast.strips import strips
 from mixcast.tasks import Workspace, open_workspace
 from mixcast.terms import history_window, model_settings
 from mixcast.verbs.common import (
@@ -166,7 +166,7 @@ class _Plan:
     def _first_passes(
         self, times: Any, model: Model, feed: Feed, runner: Runner
     ) -> Iterator[Conditioned]:
-        for batch in spans(len(times), _SIDE_BY_SIDE):
+        for batch in strips(len(times), _SIDE_BY_SIDE):
             issues = [Issue.at(time, self.horizon, model, feed) for time in times[batch]]
             yield from condition(issues, self.product, feed, runner, among=len(self.times))
 

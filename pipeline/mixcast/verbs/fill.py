@@ -19,7 +19,6 @@ from mixcast.model import Model
 from mixcast.records import contents_of, require_same, versions
 from mixcast.settings import FillSettings, FitSettings
 from mixcast.sources import Clock, Stamp
-from mixcast.sources.outputs import spans
 from mixcast.stages.inputs import season_of
 from mixcast.stages.mix import mix
 from mixcast.store.arrays import to_json
@@ -27,6 +26,7 @@ from mixcast.store.filled import TIMES_IN_A_CHUNK, filled_store
 from mixcast.store.places import redact
 from mixcast.store.root import open_dataset
 from mixcast.store.schema import RECORD, filled_template, with_values
+from mixcast.strips import strips
 from mixcast.tasks import Collector, assemble, constant, open_workspace
 from mixcast.terms import model_settings
 from mixcast.verbs.common import cpu_seconds, optional, passing_model_store
@@ -102,7 +102,7 @@ def _fill_stretches(model: Model, feed: Feed, times: Any, writer: Any, runner: A
     """Each chunk of times is conditioned on half a context either side of it."""
     source, margin, steps = feed.source, model.about.context // 2, feed.clock.step_of(times)
     noise = float(mixgp.predictor(model.process.private, 64, 1).variance[0] ** 0.5)
-    stretches = spans(len(times), TIMES_IN_A_CHUNK)
+    stretches = strips(len(times), TIMES_IN_A_CHUNK)
     windows = [
         feed.window(
             _safely_after(times[: stretch.stop + margin][-1], feed.clock),

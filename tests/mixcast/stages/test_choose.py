@@ -4,6 +4,7 @@ import pytest
 from mixcast.errors import InputError
 from mixcast.settings import Modelling
 from mixcast.stages.choose import choose_recipe
+from mixcast.stages.infer import starting_kernel
 from mixcast.stages.inputs import Known, Observed
 
 DAYS = np.arange(1500)
@@ -57,3 +58,13 @@ def test_bounds_in_other_units_than_the_data_are_refused():
 def test_logit_needs_two_finite_bounds(bounds):
     with pytest.raises(InputError, match="--bounds"):
         choose(9 + wander(2), transform="logit", bounds=bounds)
+
+
+@pytest.mark.parametrize(
+    ("periods", "longest"),
+    [({"day": 24.0, "week": 168.0}, 168.0), ({"week": 7.0, "year": 365.25}, 365.25)],
+)
+def test_a_cycle_joins_the_kernel_once_it_has_come_round_again(periods, longest):
+    early, later = (starting_kernel(periods, round(cycles * longest)) for cycles in (1.2, 1.4))
+    assert f"{longest:g}" not in str(early)
+    assert f"{longest:g}" in str(later)
