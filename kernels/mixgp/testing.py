@@ -95,6 +95,7 @@ def check_solver(
                 )
     close("the precision", solver.precision(np.arange(0, len(x), 2)), inverse[::2, ::2])
     close("the posterior variance", solver.variance(targets), covariance.diagonal())
+    close("the weights of the mean", solver.regression(targets)[0], cross.T @ inverse)
     close("the posterior covariance", solver.covariance(targets), covariance)
     _check_draws("prior", solver.draw(DRAWS, rng), np.zeros(len(x)), matrix)
     _check_draws("posterior", solver.sample(y, targets, DRAWS, rng), cross.T @ solved, covariance)

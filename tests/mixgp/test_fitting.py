@@ -142,3 +142,9 @@ def test_a_posterior_pickles_and_ignores_later_changes_to_the_arrays():
     assert pickle.loads(pickle.dumps(posterior)).mean([1.0]) == expected
     assert posterior != posterior.prior
     assert posterior.prior == GP(EQ(), 0.1)
+
+
+def test_far_leads_stay_finite_for_a_covariance_that_is_all_but_singular():
+    x, kernel = np.arange(600.0)[:, None], Periodic(24.0, 1.0)
+    _, explained = Toeplitz(kernel, x, 1e-10).regression(600.0 + np.arange(3000)[:, None])
+    np.testing.assert_allclose(explained, 1, atol=0.05)

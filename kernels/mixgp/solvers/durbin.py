@@ -23,12 +23,14 @@ def durbin(column: Array, filtered: Array, errors: Array) -> None:
         reflection = -missed / errors[order - 1]
         errors[order] = errors[order - 1] * (1.0 - reflection * reflection)
         back, near, far = store[n - 1 - order :], lags[1:], reversed_lags[n - 1 - order :]
-        missed, pairs = 0.0, (order + 1) // 2
+        missed, rest, pairs = 0.0, 0.0, (order + 1) // 2
         # Unsigned indices spare numba its test for negative ones, which would stop vectorising.
         for i in range(np.uint64(pairs)):
             ahead, behind = front[i] + reflection * back[i], back[i] + reflection * front[i]
             front[i], back[i] = ahead, behind
-            missed += behind * near[i] + ahead * far[i]
+            missed += behind * near[i]
+            rest += ahead * far[i]  # a sum of its own, so that neither waits for the other
+        missed += rest
         if order % 2 == 0:  # the middle coefficient is its own mirror image
             front[pairs] = back[pairs] = back[pairs] * (1.0 + reflection)
             missed += back[pairs] * near[pairs]

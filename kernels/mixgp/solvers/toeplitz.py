@@ -150,7 +150,9 @@ class Toeplitz(Solver):
         wanted = np.column_stack([later[:n], np.arange(n) == n - 1])
         solved = self.solve(wanted)
         for _ in range(2):  # the recursion would magnify their rounding errors
-            solved += self.solve(wanted - self.multiply(solved))
+            solved += (change := self.solve(wanted - self.multiply(solved)))
+        if (np.abs(change).max(0) > 1e-6 * np.abs(solved).max(0)).any():
+            return super().regression(targets)
         nearest, oldest = np.ascontiguousarray(solved.T)
         weights, explained = np.empty((len(leads), n)), np.empty(len(leads))
         current, done = nearest, 0

@@ -8,9 +8,6 @@ from numpy.typing import NDArray
 
 import mixgp
 from mixcast.stages.infer import Process
-from mixcast.strips import strips
-
-_WINDOWS = 256  # gathered at once, which then stay in cache
 
 
 @dataclass(frozen=True)
@@ -36,7 +33,11 @@ class Hindcaster:
         self, completed: NDArray, rows: NDArray, shared: NDArray, origins: NDArray
     ) -> NDArray:
         """A block's forecasts, (origins, span, outputs). Before the window, residuals are zero."""
-        return shared @ rows.T.astype(np.float32) + _applied(self.private, completed, origins)
+        completed, memory = completed.astype(np.float32, copy=False), self.private.shape[1]
+        forecasts = shared @ rows.T.astype(np.float32)
+        for forecast, stop in zip(forecasts, origins + 1, strict=True):
+            forecast += self.private[:, -stop:] @ completed[max(stop - memory, 0) : stop]
+        return forecasts
 
 
 @lru_cache(maxsize=4)
@@ -51,8 +52,7 @@ def _applied(weights: NDArray, series: NDArray, origins: NDArray) -> NDArray:
     memory = weights.shape[-1]
     padded = np.pad(np.ascontiguousarray(series.T, np.float32), ((0, 0), (memory - 1, 0)))
     windows = np.lib.stride_tricks.sliding_window_view(padded, memory, axis=1)
-    applied = np.empty((len(windows), len(origins), weights.shape[-2]), np.float32)
+    applied = np.empty((len(origins), weights.shape[-2], len(windows)), np.float32)
     for at, own in enumerate(np.broadcast_to(weights, (len(windows), *weights.shape[-2:]))):
-        for some in strips(len(origins), _WINDOWS):
-            np.matmul(windows[at, origins[some]], own.T, out=applied[at, some])
-    return np.ascontiguousarray(applied.transpose(1, 2, 0))
+        applied[..., at] = windows[at, origins] @ own.T
+    return applied
