@@ -82,7 +82,10 @@ class _Sectioned(TyperCommand):
         sections: dict[str, list[tuple[str, str]]] = {}
         for parameter in self.get_params(ctx):
             title = getattr(parameter, "rich_help_panel", None) or Settings.title
-            sections.setdefault(title, []).append(parameter.get_help_record(ctx) or ("", ""))
+            name, meaning = parameter.get_help_record(ctx) or ("", "")
+            if parameter.param_type_name == "argument":
+                title, name = "Arguments", str(parameter.metavar)
+            sections.setdefault(title, []).append((name, meaning))
         for title, rows in sections.items():
             with formatter.section(title):
                 formatter.write_dl(rows)

@@ -252,7 +252,11 @@ class FitSettings(Running, Modelling, Reading):
 
 
 class ForecastSettings(Publishing, FitSettings):
-    model: Data = Field(None, description="A model saved by fit, to use in place of fitting.")
+    model: Data = Field(
+        None,
+        description="A model saved by fit, to use in place of fitting. It is fitted and saved "
+        "again when a new output appears.",
+    )
     refit_after: Duration = Field(
         None,
         description="Fit again once the model is this old. With --model, the saved model is "

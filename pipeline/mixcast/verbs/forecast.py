@@ -191,7 +191,8 @@ def _changes(model: Model, feed: Feed, horizon: int, settings: ForecastSettings)
         del given["seed"]  # any seed can draw paths from a model
     for key, (fitted, asked) in (given | found).items():
         if fitted != asked:
-            yield f"{flag(key)} {fitted}, not {asked}"
+            before = f"no {flag(key)}" if fitted is None else f"{flag(key)} {fitted}"
+            yield f"{before}, not {'without' if asked is None else asked}"
     # Digests go by position, and the model's outputs may be in another order than the store's.
     coords = extend_coords(model.outputs.coords, source.outputs.coords, model.outputs.dims)
     layout = replace(model.outputs, coords=coords)
