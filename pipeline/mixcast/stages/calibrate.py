@@ -11,18 +11,19 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from mixcast.stages.features import describe
+from mixcast.stages.features import Cases, Features, describe
 from mixcast.stages.inputs import Known
 from mixcast.stages.lags import apply_lags, lag_features
 from mixcast.stages.marginals import SCORES, Marginals
 from mixcast.stages.mix import Mixed
 from mixcast.stages.network import ALL_LEADS, DECILES, MEDIAN, ONE_LEAD, Build, Network
-from mixcast.stages.opinion import describe_shapes, restore
+from mixcast.stages.opinion import describe_shapes, restore, restrained
 from mixcast.stages.prepare import Design
 from mixcast.stages.tracks import Tracker
 from mixcast.strips import strips
 
 _ROWS_AT_ONCE = 6_144  # of features, which then stay in cache
+_MOST_BLIND = 0.9  # the share of the pooled deciles for an output that is a season late
 
 
 @dataclass(frozen=True)
@@ -101,7 +102,20 @@ def _calibrated(mixed: Mixed, strip: slice, outlook: Outlook, tracker: Tracker) 
     leads = np.broadcast_to(np.arange(span), (len(rows), span))
     features = describe(cases, leads, outlook.known, calibration.yearly)
 
-    deciles = (1 - calibration.trust) * np.array([calibration.pooled], np.float32)
+    deciles = _deciles(cases, features, prepared.values, outlook)
+    # Late or missing data leave the process less sure than it was in the cases learned from.
+    doubt = np.maximum(mixed.std[:, strip] / tracks.spread[:-1], 1).T.reshape(-1, 1)
+    median = deciles[:, MEDIAN, None]
+    knots = median / doubt + doubt * _knots(deciles - median, calibration.stretch)
+    knots = cases.forecast.reshape(-1, 1) + features.unit.reshape(-1, 1) * knots
+    return knots.reshape(len(rows), span, -1).transpose(1, 0, 2)
+
+
+def _deciles(cases: Cases, features: Features, values: NDArray, outlook: Outlook) -> NDArray:
+    """Of the process's errors, in the features' unit: (outputs * span, 9)."""
+    calibration, span = outlook.calibration, cases.forecast.shape[1]
+    pooled = np.array([calibration.pooled], np.float32)
+    deciles = (1 - calibration.trust) * pooled
     if calibration.networks is not None:
         mean = _mean_deciles(ONE_LEAD, calibration.networks, features.matrix, 1)
         deciles = deciles + calibration.trust * mean[:, 0]
@@ -110,13 +124,13 @@ def _calibrated(mixed: Mixed, strip: slice, outlook: Outlook, tracker: Tracker) 
         mean = _mean_deciles(ALL_LEADS, calibration.opinions, shapes.matrix, span)
         centre = (shapes.centre - cases.forecast) / features.unit
         other = restore(mean, centre, shapes.unit / features.unit).reshape(-1, len(DECILES))
-        deciles = deciles + calibration.second * (other - deciles)
-    # Late or missing data leave the process less sure than it was in the cases learned from.
-    doubt = np.maximum(mixed.std[:, strip] / tracks.spread[:-1], 1).T.reshape(-1, 1)
-    median = deciles[:, MEDIAN, None]
-    knots = median / doubt + doubt * _knots(deciles - median, calibration.stretch)
-    knots = cases.forecast.reshape(-1, 1) + features.unit.reshape(-1, 1) * knots
-    return knots.reshape(len(rows), span, -1).transpose(1, 0, 2)
+        deciles = deciles + calibration.second * (restrained(other, deciles) - deciles)
+    # To the networks, the smooth stand-ins for late data look like a calm spell.
+    late = np.logical_and.accumulate(np.isnan(values[::-1][: outlook.known.season]))
+    if late.any():
+        blind = _MOST_BLIND * np.sqrt(late.mean(axis=0)).repeat(span)[:, None]
+        deciles = deciles + blind * (pooled - deciles)
+    return deciles
 
 
 def _mean_deciles(build: Build, members: NDArray, matrix: NDArray, leads: int) -> NDArray:

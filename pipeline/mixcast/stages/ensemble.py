@@ -10,7 +10,7 @@ from mixcast.stages.calibrate import Calibration
 from mixcast.stages.examples import Examples
 from mixcast.stages.marginals import TAIL_LEVELS
 from mixcast.stages.network import ALL_LEADS, DECILES, MEDIAN, ONE_LEAD, Table, pinball, train
-from mixcast.stages.opinion import restore
+from mixcast.stages.opinion import restore, restrained
 
 _MOST_STEPS = 1_400
 _LONG_HISTORY = 600  # in spells
@@ -106,6 +106,7 @@ def conclude(lessons: Lessons, trained: list[Member | None]) -> Calibration:
         others = np.concatenate([member.deciles[1] for member in members[: len(opinions)]])
         importance = np.concatenate([member.importance for member in members[: len(opinions)]])
         own = blend[: len(others)]
+        others = restrained(others, own)
         # The process was fitted to the held-out steps too, and the second opinion was not.
         second = _best_share(own, others, targets[: len(own)], importance, _HANDICAP / spells)
         second = second if second >= _LEAST_SECOND else 0.0

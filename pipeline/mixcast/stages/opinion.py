@@ -16,6 +16,7 @@ from mixcast.stages.inputs import Known
 _MOST_STEPS = 100  # in a season, and in a span: its networks grow with both
 _FEWEST_SPELLS = 20
 _DECAY = 0.92  # a cycle, of a change's weight in the unit
+_REACH = 0.5  # of the first opinion's 80% interval
 _LINEAR = 2.0  # units, beyond which levels are compressed
 _SHRINK = 6.0  # of targets, into the range where a network's median is linear
 _MARKS = np.array([0, 0.05, 0.25, 0.5, 0.75, 0.95, 1])  # quantiles of the last seven cycles
@@ -43,17 +44,24 @@ def restore(deciles: NDArray, centre: NDArray, unit: NDArray) -> NDArray:
     return centre[..., None] + _LINEAR * unit[..., None] * sinh(deciles * (_SHRINK / _LINEAR))
 
 
+def restrained(second: NDArray, first: NDArray) -> NDArray:
+    """Deciles held near the first opinion's. On shapes unlike any it has seen, it can be wild."""
+    reach = _REACH * (first[:, -1:] - first[:, :1])
+    return second.clip(first - reach, first + reach)
+
+
 def describe_shapes(cases: Cases, known: Known) -> Shapes:
     values, (count, cycles, _) = cases.values, cases.values.shape
-    changes, weights = np.abs(np.diff(values, axis=1)), _DECAY ** np.arange(cycles - 1, 0, -1)
-    by_cycle = mean_of(changes)
-    unit = 0.75 * by_cycle @ (weights / weights.sum()).astype(np.float32)[:, None]
-    unit += 0.02 * cases.spread[:, :1] + 1e-6 * np.abs(values[:, -1, -1:]) + 1e-30
-
     by_phase = np.ascontiguousarray(values.transpose(0, 2, 1))
     week, month = np.sort(by_phase[..., -7:]), np.sort(by_phase)
     ordered = np.sort(values[:, -7:].reshape(count, -1))
     marks = ordered[:, (_MARKS * (ordered.shape[1] - 1)).astype(int)]
+    changes, weights = np.abs(np.diff(values, axis=1)), _DECAY ** np.arange(cycles - 1, 0, -1)
+    by_cycle = mean_of(changes)
+    unit = 0.75 * by_cycle @ (weights / weights.sum()).astype(np.float32)[:, None]
+    unit += 0.02 * cases.spread[:, :1] + 1e-6 * np.abs(values[:, -1, -1:]) + 1e-30
+    unit = np.maximum(unit, 0.04 * (marks[:, -2:-1] - marks[:, 1:2]))  # where cycles just repeat
+
     centre, unusual = marks[:, 3:4], values[:, -1] - week[..., 3]
     levels = [values[:, -back] for back in (1, 2, 7)] + [week[..., rank] for rank in (0, 3, 6)]
     levels += [month[..., cycles // 2], mean_of(values[:, -14:]), marks, 0 * centre]

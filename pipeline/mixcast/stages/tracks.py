@@ -36,12 +36,13 @@ class Tracker:
         kernels, memory = (process.private, *process.latents), context // 2
         filters = np.zeros((2, len(kernels), memory + season), np.float32)
         filters[..., 0] = 1
-        targets, variances = memory + np.append(np.arange(span), season - 1.0), []
+        leads, places = np.unique(np.append(np.arange(span), season - 1.0), return_inverse=True)
+        variances = []
         for at, kernel in enumerate(kernels):
-            predictor = mixgp.predictor(kernel, memory, targets)
+            predictor = mixgp.predictor(kernel, memory, memory + leads)
             filters[0, at, 1 : memory + 1] = -predictor.weights[0, ::-1]
-            filters[1, at, season:] = -predictor.weights[-1, ::-1]
-            variances.append(predictor.variance)
+            filters[1, at, season:] = -predictor.weights[places[-1], ::-1]
+            variances.append(predictor.variance[places])
         sizes = np.sqrt((rows[:, :_DESCRIBED_LATENTS] ** 2).mean(axis=0)) + 1e-12
         cycles = int(np.clip(2 * context // (3 * season), 7, 28))
         return cls(season, cycles, filters, np.array(variances).T, sizes)

@@ -107,3 +107,15 @@ def test_after_one_week_no_outcome_leaks_into_what_is_learned_from():
     result = mixcast.backtest(hourly(values), horizon=24, count=2, latents=0)
     assert overall(result, "crps") < 0.68  # the truth scores 0.62
     assert overall(result, "coverage") > 0.76
+
+
+def test_intervals_still_cover_when_the_data_are_a_day_late(real_data):
+    demand = xr.load_dataarray(real_data / "us_demand.nc")[:16_000, 2::12]
+    model, inside = mixcast.fit(demand[:12_000], horizon=24), []
+    for stop in range(12_000, 15_900, 24 * 5):
+        late, then = demand[stop - 1400 : stop].copy(), demand.values[stop : stop + 24]
+        late[-24:] = np.nan
+        issue = mixcast.forecast(late, model=model, at=late.time.values[-1])
+        low, high = (issue.forecast_quantile.sel(quantile=it).values[0] for it in (0.1, 0.9))
+        inside.append((low <= then) & (then <= high))
+    assert 0.74 < np.mean(inside) < 0.86

@@ -61,3 +61,12 @@ def test_it_is_saved_with_the_model(prices, tmp_path):
     assert fresh.choices()["second_opinion"] > 0
     saved, held = (mixcast.forecast(prices, model=it) for it in (tmp_path / "model.zarr", fresh))
     np.testing.assert_allclose(saved.forecast_quantile, held.forecast_quantile, atol=1e-3)
+
+
+def test_shapes_unlike_any_it_has_seen_do_not_make_it_wild(prices):
+    model, stuck, silent = mixcast.fit(prices, horizon=48), prices.copy(), prices.copy()
+    assert model.choices()["second_opinion"] > 0
+    stuck[-24 * 30 :] = np.tile(prices[-24 * 30 : -24 * 29], (30, 1))
+    silent[-1340:-2] = np.nan
+    for data in (stuck, silent):
+        assert abs(mixcast.forecast(data, model=model).forecast_quantile).max() < prices.max()
