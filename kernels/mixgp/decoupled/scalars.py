@@ -61,7 +61,7 @@ class Scalars:
         (n, b), solver = values.shape, self.solver(PRIVATE)
         if b < _WIDE_BLOCK or n > _MOST_HELD or np.count_nonzero(missing) > 50 * b:
             return solver.solve(values)
-        slopes, precision = np.empty(values.shape), _whole_precision(solver)
+        slopes, precision = np.zeros(values.shape), _whole_precision(solver)
         outputs = np.ascontiguousarray(values.T)
         for t, row in enumerate(precision):
             slopes[t, missing[t]] = outputs[missing[t]] @ row
