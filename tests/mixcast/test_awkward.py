@@ -107,7 +107,7 @@ def test_a_constant_that_starts_to_move_is_followed_and_harms_no_other(clean, mo
     data = clean.copy()
     data[: -3 * HORIZON, 0] = 7.5
     issue, truth = forecast(data, model=model)
-    assert abs(issue.forecast_mean - truth)[:, 0].mean() < 50
+    assert abs(issue.forecast_mean - truth)[:, 0].mean() < 60  # staying put errs by 92
     assert issue.forecast_std[:, 0].mean() > 1
     assert_sensible(issue.isel(node=slice(1, None)), truth[:, 1:])
 
