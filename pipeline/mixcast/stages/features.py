@@ -5,6 +5,7 @@ same phase" is the same hour of earlier days, or for daily data the same day of 
 """
 
 from dataclasses import dataclass, replace
+from functools import cached_property
 
 import numpy as np
 from numpy.typing import NDArray
@@ -34,6 +35,12 @@ class Cases:
     growth: NDArray  # the same, as a share of that a season ahead
     loadings: NDArray  # (cases, some latents)
     upright: bool = True
+
+    @cached_property
+    def ranked(self) -> tuple[NDArray, NDArray]:
+        """Each phase's values in order, (cases, season, cycles): of the last seven, and of all."""
+        by_phase = np.ascontiguousarray(self.values.transpose(0, 2, 1))
+        return np.sort(by_phase[..., -7:]), np.sort(by_phase)
 
     def mirrored(self) -> "Cases":
         """Upside down. Most of what holds for a series holds for its negative too."""
@@ -111,13 +118,13 @@ class _View:
     def same_phase(self, known: Known, valid: NDArray) -> list[NDArray]:
         """What happened at this time of day: lately, on like days, and at its extremes."""
         values, cycles = self.cases.values, self.cycles
-        last, by_phase = values[:, -1], np.ascontiguousarray(values.transpose(0, 2, 1))
+        last, by_phase = values[:, -1], np.ascontiguousarray(values[:, -7:].transpose(0, 2, 1))
         flat, levels = values.reshape(len(values), -1), mean_of(values)
         week_ago = (cycles - 7) * self.season + self.leads % (7 * self.season)
         columns = [self.at(flat, week_ago)]
         columns += [self.at(last, (self.phase + shift) % self.season) for shift in (-1, 1)]
 
-        week, month = np.sort(by_phase[..., -7:]), np.sort(by_phase)
+        week, month = self.cases.ranked
         profiles = [last, values[:, -2], week[..., 0], week[..., 3], week[..., 6]]
         profiles += [
             month[..., round(level * (cycles - 1))] for level in (0.05, 0.25, 0.5, 0.75, 0.95)
@@ -128,7 +135,7 @@ class _View:
         distance = mean_of(np.abs(values[..., : ahead.shape[1]] - ahead[:, None])) + 1e-30
         likeness = np.exp(-3 * distance / mean_of(distance)[:, None]) * self.weights**0.3
         profiles.append(_weighted(values, likeness))
-        shapes = np.sort(by_phase[..., -7:] - levels[:, None, -7:])[..., 3]
+        shapes = np.sort(by_phase - levels[:, None, -7:])[..., 3]
         profiles.append(shapes + mean_of(ahead)[:, None])
         columns += [self.at(profile, self.phase) for profile in profiles]
 
@@ -184,7 +191,7 @@ class _View:
         """How it differed from the cycles before it, a quarter at a time, and how it ended."""
         values, ahead = self.cases.values, self.cases.forecast[:, : self.season]
         last, levels = values[:, -1], mean_of(values)
-        unusual = last - np.sort(values[:, -7:].transpose(0, 2, 1))[..., 3]
+        unusual = last - self.cases.ranked[0][..., 3]
         quarters = np.eye(4, dtype=np.float32)[np.arange(self.season) * 4 // self.season]
         quarters /= max(self.season / 4, 1)
         columns = [*(unusual @ quarters).T, *(self.errors[:, -1] @ quarters).T[:3], unusual[:, -1]]

@@ -52,8 +52,7 @@ def restrained(second: NDArray, first: NDArray) -> NDArray:
 
 def describe_shapes(cases: Cases, known: Known) -> Shapes:
     values, (count, cycles, _) = cases.values, cases.values.shape
-    by_phase = np.ascontiguousarray(values.transpose(0, 2, 1))
-    week, month = np.sort(by_phase[..., -7:]), np.sort(by_phase)
+    week, month = cases.ranked
     ordered = np.sort(values[:, -7:].reshape(count, -1))
     marks = ordered[:, (_MARKS * (ordered.shape[1] - 1)).astype(int)]
     changes, weights = np.abs(np.diff(values, axis=1)), _DECAY ** np.arange(cycles - 1, 0, -1)
